@@ -1,0 +1,196 @@
+//! The state of the recorded process, brought forward one call at a time.
+
+use crate::{Allocation, Allocations};
+use calls::graphs::Graphs;
+use calls::notes::Note;
+use calls::op::{Declared, GraphOp, Op, Side, Space, Work};
+use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
+use calls::{CallIndex, Handle, KernelId, Status};
+use format::Call;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+/// The age of unfinished work is known to within this.
+const AGE_STEP_NS: u64 = 10_000_000;
+
+#[derive(Default)]
+pub struct Model {
+    pub order: Order,
+    pub allocations: Allocations,
+    /// Each graph node, as the call that gave it its work.
+    pub graphs: Graphs<Arc<Call>>,
+    launches: FxHashMap<KernelId, u64>,
+    /// The waits that have started and not yet returned, by their ends.
+    waits: BTreeMap<(u64, CallIndex), Clock>,
+    /// For each lane, when some of its unfinished work was queued, by position.
+    queued_ns: Vec<VecDeque<(u64, u64)>>,
+    /// The device of each context.
+    devices: FxHashMap<Handle, i32>,
+    primaries: FxHashMap<i32, Handle>,
+}
+
+/// One launch of a kernel, directly or from a graph.
+#[derive(Clone, Debug)]
+pub struct KernelRun {
+    pub kernel: KernelId,
+    /// It is this kernel's `launch`th, from 1.
+    pub launch: u64,
+    /// For a launch from a graph, the call that put the kernel there.
+    pub node: Option<Arc<Call>>,
+}
+
+/// What one call did.
+pub struct Step<'a> {
+    pub op: Op<'a>,
+    pub placement: Placement,
+    /// The unfinished work that the call waits for.
+    pub awaited: Option<Clock>,
+    pub kernels: Vec<KernelRun>,
+}
+
+impl Model {
+    /// Applies the next call. A call that never returned is taken to have done what it was asked.
+    pub fn step<'a>(&mut self, call: &'a Call) -> Step<'a> {
+        while let Some(wait) = self.waits.first_entry().filter(|wait| wait.key().0 <= call.start_ns) {
+            self.order.finish(&wait.remove());
+        }
+        let (view, thread) = (call.view(), call.thread);
+        let mut step = Step { op: view.op(), placement: Placement::Nowhere, awaited: None, kernels: Vec::new() };
+        let mut blocking = Blocking::No;
+        match &step.op {
+            Op::None if call.body.notes.is_empty() => return step,
+            Op::Wait(scope) => step.awaited = Some(self.order.awaited(thread, view.stream(), *scope)),
+            Op::Enqueue(work @ (Work::Copy(_) | Work::Fill(_))) => {
+                blocking = order::blocking(view, work, |side| self.residence(call, side));
+                step.awaited = (blocking != Blocking::No).then(|| self.order.ahead(thread, view.stream()));
+            }
+            _ => {}
+        }
+        if !call.body.result.is_none_or(Status::is_ok) {
+            if let Op::Graph(GraphOp::EndCapture { .. }) = step.op {
+                self.order.end_capture(thread, view.stream());
+            }
+            return step;
+        }
+
+        step.placement = self.order.apply(thread, view, &step.op);
+        self.graphs.apply(&step.op, step.placement, || Some(Arc::new(call.clone())));
+        self.apply_to_memory(call, &step);
+        if let Placement::Queued(stamp) = step.placement {
+            self.queued_ns.resize_with(self.order.lanes().len(), VecDeque::new);
+            let times = &mut self.queued_ns[stamp.lane.0 as usize];
+            let finished = self.order.info(stamp.lane).finished;
+            while times.get(1).map_or(stamp.position, |next| next.0) <= finished + 1 && times.pop_front().is_some() {}
+            if times.back().is_none_or(|&(_, last_ns)| call.start_ns.saturating_sub(last_ns) >= AGE_STEP_NS) {
+                times.push_back((stamp.position, call.start_ns));
+            }
+            step.awaited
+                .iter_mut()
+                .filter(|_| blocking == Blocking::UntilFinished)
+                .for_each(|awaited| awaited.add(stamp));
+            step.kernels = self.count_launches(&step.op);
+        }
+        if let Some((awaited, end_ns)) = step.awaited.as_ref().zip(call.end_ns) {
+            self.waits.insert((end_ns, call.index), awaited.clone());
+        }
+        step
+    }
+
+    /// When the oldest of this work was queued, unless it has all finished.
+    pub fn oldest_ns(&self, work: &Clock) -> Option<u64> {
+        let oldest = |lane: order::Lane| {
+            let (times, next) = (self.queued_ns.get(lane.0 as usize)?, self.order.info(lane).finished + 1);
+            times.get(times.partition_point(|&(position, _)| position <= next).saturating_sub(1)).map(|&(_, time)| time)
+        };
+        work.stamps()
+            .iter()
+            .filter(|&&stamp| !self.order.is_finished(stamp))
+            .filter_map(|stamp| oldest(stamp.lane))
+            .min()
+    }
+
+    /// The device of a context.
+    pub fn device(&self, context: Handle) -> Option<i32> {
+        self.devices.get(&context).copied()
+    }
+
+    /// What kind of memory one side of a call's copy is.
+    pub fn residence(&self, call: &Call, side: &Side) -> Residence {
+        let is_host = |note: &Note| matches!(note, Note::Upload { region, .. } | Note::Download { region, issued: None, .. } if *region == side.region);
+        match self.allocations.find(side.region.start).filter(|allocation| allocation.freed_by.is_none()) {
+            Some(allocation) if allocation.space.is_managed() => Residence::Managed,
+            Some(allocation) if allocation.space.is_shared() => Residence::Pinned,
+            None if side.declared == Declared::Host || call.body.notes.iter().any(is_host) => Residence::Pageable,
+            _ => Residence::Device,
+        }
+    }
+
+    fn apply_to_memory(&mut self, call: &Call, step: &Step) {
+        let context = self.order.context(call.thread);
+        let made = |space, region: calls::Region| Allocation {
+            range: region.span(),
+            space,
+            context,
+            made_by: call.index,
+            freed_by: None,
+        };
+        let mut end_context = |gone: Handle| {
+            let goes_with_it =
+                |allocation: &Allocation| !matches!(allocation.space, Space::Pool | Space::Reserved | Space::Mapped);
+            self.allocations
+                .free(0..u64::MAX, call.index, |allocation| allocation.context == gone && goes_with_it(allocation));
+        };
+        match step.op {
+            Op::DestroyContext(gone) => end_context(gone),
+            Op::ReleasePrimary { device, reset: true } => {
+                if let Some(&gone) = self.primaries.get(&device) {
+                    end_context(gone);
+                    self.order.finish(&self.order.unfinished(Some(gone)));
+                }
+            }
+            Op::RetainPrimary { context, device } => self.add_primary(context, device),
+            Op::CreateContext { context, device } => _ = self.devices.insert(context, device),
+            Op::Alloc { space, region } if call.succeeded() => self.allocations.insert(made(space, region)),
+            Op::Graph(GraphOp::AddNode { work: Work::Alloc(region), .. }) => {
+                self.allocations.insert(made(Space::Pool, region))
+            }
+            // A captured free runs with its graph, whose next launch allocates the same addresses again.
+            Op::Free(_) if matches!(step.placement, Placement::Captured(_)) => {}
+            Op::Free(address) if call.succeeded() => {
+                self.allocations
+                    .free(address.0..address.offset(1).0, call.index, |allocation| allocation.space != Space::Reserved);
+            }
+            Op::Release { space, region } => {
+                self.allocations.free(region.span(), call.index, |allocation| allocation.space == space)
+            }
+            _ => {}
+        }
+        for note in &call.body.notes {
+            if let Note::PrimaryContext { context, device } = *note {
+                self.add_primary(context, device);
+            }
+        }
+    }
+
+    fn add_primary(&mut self, context: Handle, device: i32) {
+        self.devices.insert(context, device);
+        self.primaries.insert(device, context);
+    }
+
+    fn count_launches(&mut self, op: &Op) -> Vec<KernelRun> {
+        let mut runs = Vec::new();
+        let mut count = |op: &Op, node: Option<&Arc<Call>>| {
+            if let Some(Work::Kernel(launch)) = op.work() {
+                let count = self.launches.entry(launch.kernel).or_default();
+                *count += 1;
+                runs.push(KernelRun { kernel: launch.kernel, launch: *count, node: node.cloned() });
+            }
+        };
+        match op {
+            Op::Enqueue(Work::Graph(graph)) => self.graphs.visit(*graph, |node| count(&node.view().op(), Some(node))),
+            _ => count(op, None),
+        }
+        runs
+    }
+}

@@ -1,0 +1,159 @@
+//! How the recorded run ended, and what limits the trust that its trace deserves.
+
+use calls::notes::Note;
+use calls::op::Verb;
+use calls::{CallIndex, Class, Status};
+use format::{Call, Ending, Error, Mark, Trace, Waiting};
+use serde::Serialize;
+
+/// The signals by which a process dies of its own doing, where it stands.
+const CRASHES: [i32; 4] = [4, 7, 8, 11];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Clean,
+    Fault,
+    Hang,
+    /// A call failed.
+    Error,
+    /// A download differed.
+    Mismatch,
+    Killed,
+    NotReproduced,
+}
+
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// The first call to report that device work had failed. The cause is usually earlier.
+    Fault(Call, Status),
+    /// The process died of this signal inside this call.
+    Crash(Call, i32),
+    /// The call never returned, and had waited this long when that was noticed.
+    Hang(Call, u64),
+    /// The call failed, the program did no more work, and it ended in failure.
+    Error(Call, Status),
+    /// The process did not exit by itself, or the trace stops before it did.
+    Killed,
+}
+
+/// What one pass over a trace shows.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
+    pub failure: Option<Failure>,
+    /// The calls that never returned.
+    pub open: Vec<Call>,
+    /// The first call that let the GPU see memory whose contents the trace may lack, and why.
+    pub uncaptured: Option<(CallIndex, &'static str)>,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Failure {
+    pub fn call(&self) -> Option<&Call> {
+        match self {
+            Failure::Fault(call, _) | Failure::Crash(call, _) | Failure::Hang(call, _) | Failure::Error(call, _) => {
+                Some(call)
+            }
+            Failure::Killed => None,
+        }
+    }
+}
+
+impl Recorded {
+    /// Reads the whole trace, and shows each call to `also` on the way.
+    pub fn read(trace: &Trace, mut also: impl FnMut(&Call)) -> Result<Recorded, Error> {
+        let exiting_ns =
+            trace.marks.iter().find_map(|mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None });
+        let mut recorded = Recorded::default();
+        let (mut fault, mut unhandled): (Option<Call>, Option<Call>) = (None, None);
+        for call in trace.calls() {
+            let call = call?;
+            also(&call);
+            if recorded.uncaptured.is_none() {
+                recorded.uncaptured = uncaptured(&call).map(|reason| (call.index, reason));
+            }
+            let is_exiting = exiting_ns.is_some_and(|at_ns| call.start_ns >= at_ns);
+            match call.body.result {
+                None => recorded.open.push(call),
+                Some(status) if status.is_fault() => _ = fault.get_or_insert(call),
+                _ if is_exiting => {}
+                // A program that goes on to give the GPU work has dealt with what failed before.
+                Some(Status::CUDA_SUCCESS) if call.row.verb.is_work() => unhandled = None,
+                Some(status) if !status.is_answer() && !is_probe(&call, status) => _ = unhandled.get_or_insert(call),
+                Some(_) => {}
+            }
+        }
+
+        let ending = trace.end.map(|(_, ending)| ending);
+        let with_status = |call: Call| call.body.result.map(|status| (call, status));
+        let is_failed_exit = matches!(ending, Some(Ending::Exited(1..) | Ending::Signalled(4..=8 | 11)));
+        recorded.failure = if let Some((call, status)) = fault.and_then(with_status) {
+            Some(Failure::Fault(call, status))
+        } else if let Some((call, waited_ns)) =
+            hang(trace, &recorded.open).filter(|_| ending != Some(Ending::Exited(0)))
+        {
+            Some(Failure::Hang(call.clone(), waited_ns))
+        } else if let Some((call, signal)) = crash(trace, &recorded.open) {
+            Some(Failure::Crash(call.clone(), signal))
+        } else if let Some((call, status)) = unhandled.and_then(with_status).filter(|_| is_failed_exit) {
+            Some(Failure::Error(call, status))
+        } else {
+            (!matches!(ending, Some(Ending::Exited(_) | Ending::Executed))).then_some(Failure::Killed)
+        };
+        Ok(recorded)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.failure {
+            None => Outcome::Clean,
+            Some(Failure::Fault(..) | Failure::Crash(..)) => Outcome::Fault,
+            Some(Failure::Hang(..)) => Outcome::Hang,
+            Some(Failure::Error(..)) => Outcome::Error,
+            Some(Failure::Killed) => Outcome::Killed,
+        }
+    }
+}
+
+/// Libraries ask questions whose answer is an error, and go on.
+fn is_probe(call: &Call, status: Status) -> bool {
+    let is_question = matches!(call.row.class, Class::Query | Class::Counted) || call.row.repeats;
+    let is_lookup =
+        matches!(call.row.verb, Verb::GetFunction | Verb::Alloc(_)) && status == Status::CUDA_ERROR_NOT_FOUND;
+    let is_listing = call.row.name.ends_with("GetParamInfo");
+    (is_question && status != Status::CUDA_ERROR_INVALID_DEVICE) || is_lookup || is_listing
+}
+
+fn uncaptured(call: &Call) -> Option<&'static str> {
+    if call.body.notes.iter().any(|note| matches!(note, Note::Unwatched(_))) {
+        Some("the GPU could read more host memory than offtrace follows writes to")
+    } else {
+        (call.row.verb == Verb::Share && call.succeeded())
+            .then_some("it offered memory to another process or device, whose writes are not recorded")
+    }
+}
+
+/// The open call that had waited longest past `--hang-after`. A call that returned is no hang.
+fn hang<'a>(trace: &Trace, open: &'a [Call]) -> Option<(&'a Call, u64)> {
+    let stalls =
+        trace.marks.iter().filter_map(|mark| if let Mark::Stall { waiting, .. } = mark { Some(waiting) } else { None });
+    let still_open = |wait: &Waiting| {
+        let is_same = |call: &&Call| {
+            wait.index.map_or(call.thread == wait.thread && call.row.id == wait.call, |index| index == call.index)
+        };
+        open.iter().find(is_same).map(|call| (call, wait.waited_ns))
+    };
+    stalls.flatten().filter(|wait| wait.overdue).filter_map(still_open).max_by_key(|&(_, waited_ns)| waited_ns)
+}
+
+/// The call that a crash happened in. With several threads, or in a mere wait, the crash may as well be elsewhere.
+fn crash<'a>(trace: &Trace, open: &'a [Call]) -> Option<(&'a Call, i32)> {
+    let (_, Ending::Signalled(signal)) = trace.end? else { return None };
+    let call = open.iter().rfind(|call| !call.row.verb.is_wait())?;
+    (CRASHES.contains(&signal) && open.iter().all(|other| other.thread == call.thread || other.row.verb.is_wait()))
+        .then_some((call, signal))
+}

@@ -1,0 +1,49 @@
+//! All that is particular to the processor. A port starts, and should end, here.
+#![allow(unsafe_code)]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+compile_error!("offtrace runs on Linux on x86-64 only, so far");
+
+use std::ffi::CStr;
+use std::ops::Range;
+
+pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder};
+
+/// Where the driver's address reservations go. Linux puts nothing here by itself.
+pub const ARENA: Range<u64> = 0x2000_0000_0000..0x4000_0000_0000;
+
+/// Where they go in a placed replay, which needs [`ARENA`] for itself.
+pub const SPARE_ARENA: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
+
+/// The oldest version of glibc's `dlsym`, which every later glibc keeps.
+pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
+
+/// A counter that all cores share and that runs at a constant rate.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has this instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// The registers of the calling function that unwinding starts from.
+#[inline(always)]
+pub fn registers() -> Registers {
+    let (ip, sp, bp): (u64, u64, u64);
+    // SAFETY: it only reads registers.
+    unsafe {
+        std::arch::asm!("mov rdx, rbp", "mov rcx, rsp", "lea rax, [rip]", out("rax") ip, out("rcx") sp, out("rdx") bp,
+            options(nomem, nostack, preserves_flags));
+    }
+    Registers::new(ip, sp, bp)
+}
+
+/// The body of a naked function of two arguments. It calls `$choose` with them, and jumps to the function that this
+/// returns, which then sees the original arguments and the original caller.
+#[macro_export]
+macro_rules! jump_to_choice {
+    ($choose:path) => {
+        ::std::arch::naked_asm!(
+            "push rdi", "push rsi", "sub rsp, 8", "call {}", "add rsp, 8", "pop rsi", "pop rdi", "jmp rax", sym $choose
+        )
+    };
+}

@@ -1,0 +1,389 @@
+//! CUDA's ordering rules: which queued work comes before which, and what a wait covers.
+//!
+//! The sources are the driver API's pages on stream and API synchronization behaviour. The shim, the analysis and the
+//! replayer all use this one model. Each stream is a [`Lane`], and what precedes a point is a vector [`Clock`].
+
+use crate::op::{GraphOp, Op, Scope, Side, Stream, Work};
+use crate::{Handle, ThreadId, View};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A stream, numbered from 0 in order of appearance. Unlike a handle, a number is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lane(pub u32);
+
+/// The `position`th piece of work in a lane, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    pub lane: Lane,
+    pub position: u64,
+}
+
+/// A set of work: for each lane, everything up to a position.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Clock(Vec<Stamp>);
+
+/// One run of stream capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Capture(pub u64);
+
+/// Where a call's effect went.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    Nowhere,
+    Queued(Stamp),
+    /// Into a graph under construction. It runs at each launch of that graph, not now.
+    Captured(Capture),
+}
+
+/// What kind of memory one side of a copy is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residence {
+    Device,
+    /// Pinned or registered.
+    Pinned,
+    Managed,
+    Pageable,
+}
+
+/// How long a copy or fill keeps its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blocking {
+    No,
+    /// Until the work before it has finished. It may itself land later.
+    UntilStarted,
+    UntilFinished,
+}
+
+#[derive(Debug)]
+pub struct LaneInfo {
+    pub stream: Stream,
+    pub context: Handle,
+    /// The owner of a per-thread stream.
+    pub thread: Option<ThreadId>,
+    /// It orders itself with the legacy stream.
+    pub blocking: bool,
+    /// How many pieces of work have been queued, and how many of those the host knows to have finished.
+    pub queued: u64,
+    pub finished: u64,
+    /// The other lanes' work that the next piece must wait for.
+    after: Clock,
+    capture: Option<Capture>,
+}
+
+#[derive(Clone)]
+enum Event {
+    After(Clock),
+    Captured(Capture),
+}
+
+#[derive(Default)]
+pub struct Order {
+    lanes: Vec<LaneInfo>,
+    by_stream: FxHashMap<(Stream, Handle, Option<ThreadId>), Lane>,
+    /// The lanes that have work, or have been told to wait for work, which is not known to have finished.
+    busy: FxHashSet<Lane>,
+    contexts: FxHashMap<ThreadId, Vec<Handle>>,
+    events: FxHashMap<Handle, Event>,
+    captures_begun: u64,
+    captures_open: usize,
+}
+
+impl Clock {
+    pub fn stamps(&self) -> &[Stamp] {
+        &self.0
+    }
+
+    pub fn covers(&self, stamp: Stamp) -> bool {
+        self.0.binary_search_by_key(&stamp.lane, |own| own.lane).is_ok_and(|at| self.0[at].position >= stamp.position)
+    }
+
+    pub fn add(&mut self, stamp: Stamp) {
+        match self.0.binary_search_by_key(&stamp.lane, |own| own.lane) {
+            Ok(at) => self.0[at].position = self.0[at].position.max(stamp.position),
+            Err(at) => self.0.insert(at, stamp),
+        }
+    }
+}
+
+/// How long `work` keeps its caller, given where each side of it resides.
+pub fn blocking(view: View, work: &Work, mut residence: impl FnMut(&Side) -> Residence) -> Blocking {
+    use Residence::*;
+    let synchronous = !view.row.takes_stream();
+    match work {
+        Work::Copy(transfers) => {
+            let mut side = |side: Option<Side>| side.map_or(Device, |side| residence(&side));
+            let each = transfers.iter().map(|transfer| match (side(transfer.from), side(transfer.to)) {
+                (_, Pageable) | (Pinned | Pageable, Pinned) => Blocking::UntilFinished,
+                (Pageable, _) if synchronous => Blocking::UntilStarted,
+                (Pinned, _) | (_, Pinned) if synchronous => Blocking::UntilFinished,
+                _ => Blocking::No,
+            });
+            // A batch vouches only for what each of its copies would.
+            each.min().unwrap_or(Blocking::No)
+        }
+        Work::Fill(region) if synchronous => {
+            let side = Side { region: *region, declared: crate::op::Declared::Device, slot: 0, pointer: region.start };
+            if residence(&side) == Pinned { Blocking::UntilFinished } else { Blocking::No }
+        }
+        _ => Blocking::No,
+    }
+}
+
+impl Order {
+    pub fn lanes(&self) -> &[LaneInfo] {
+        &self.lanes
+    }
+
+    pub fn info(&self, lane: Lane) -> &LaneInfo {
+        &self.lanes[lane.0 as usize]
+    }
+
+    /// The thread's current context, or 0.
+    pub fn context(&self, thread: ThreadId) -> Handle {
+        self.contexts.get(&thread).and_then(|stack| stack.last().copied()).unwrap_or_default()
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.captures_open > 0
+    }
+
+    /// The capture that work on this stream would go to.
+    pub fn capture(&mut self, thread: ThreadId, stream: Stream) -> Option<Capture> {
+        let lane = self.lane(thread, stream);
+        self.info(lane).capture
+    }
+
+    /// Whether the host has learnt that this work has finished.
+    pub fn is_finished(&self, stamp: Stamp) -> bool {
+        self.info(stamp.lane).finished >= stamp.position
+    }
+
+    /// Whether `earlier` is sure to finish before the latest work of `lane` starts.
+    pub fn precedes(&self, earlier: Stamp, lane: Lane) -> bool {
+        earlier.lane == lane || self.is_finished(earlier) || self.info(lane).after.covers(earlier)
+    }
+
+    /// The lane of a stream, as this thread means it.
+    pub fn lane(&mut self, thread: ThreadId, stream: Stream) -> Lane {
+        match self.by_stream.get(&self.key(thread, stream)) {
+            Some(&lane) => lane,
+            None => self.create_lane(thread, stream, true),
+        }
+    }
+
+    /// All the work that is not known to have finished, in one context or in all.
+    pub fn unfinished(&self, context: Option<Handle>) -> Clock {
+        let mut clock = Clock::default();
+        for &lane in self.busy.iter().filter(|&&lane| context.is_none_or(|context| self.info(lane).context == context))
+        {
+            self.gather(lane, &mut clock);
+        }
+        clock
+    }
+
+    /// The unfinished work that a wait covers. Ask when the call starts: later work is not covered.
+    pub fn awaited(&mut self, thread: ThreadId, stream: Stream, scope: Scope) -> Clock {
+        match scope {
+            Scope::Context(context) => self.unfinished(Some(context.unwrap_or(self.context(thread)))),
+            Scope::Event(event) => match self.events.get(&event) {
+                Some(Event::After(clock)) => clock.clone(),
+                _ => Clock::default(),
+            },
+            Scope::Stream => {
+                let lane = self.lane(thread, stream);
+                let mut clock = Clock::default();
+                self.gather(lane, &mut clock);
+                // Waiting for a blocking stream is not an operation in it, so it does not cover the legacy stream.
+                if stream == Stream::Legacy {
+                    self.gather_implied(lane, &mut clock);
+                }
+                clock
+            }
+        }
+    }
+
+    /// The unfinished work that the next operation in this stream would follow.
+    pub fn ahead(&mut self, thread: ThreadId, stream: Stream) -> Clock {
+        let lane = self.lane(thread, stream);
+        let mut clock = Clock::default();
+        self.gather(lane, &mut clock);
+        self.gather_implied(lane, &mut clock);
+        clock
+    }
+
+    /// The host has learnt that this work has finished.
+    pub fn finish(&mut self, clock: &Clock) {
+        for stamp in &clock.0 {
+            let lane = &mut self.lanes[stamp.lane.0 as usize];
+            lane.finished = lane.finished.max(stamp.position);
+        }
+        let lanes = &self.lanes;
+        let finished = |stamp: &Stamp| lanes[stamp.lane.0 as usize].finished >= stamp.position;
+        self.busy.retain(|lane| {
+            let info = &lanes[lane.0 as usize];
+            info.finished < info.queued || !info.after.0.iter().all(finished)
+        });
+    }
+
+    /// Applies a call that has succeeded. A wait changes nothing here: see [`awaited`](Self::awaited).
+    pub fn apply(&mut self, thread: ThreadId, view: View, op: &Op) -> Placement {
+        match *op {
+            Op::CreateContext { context, .. } | Op::PushContext(context) => self.stack(thread).push(context),
+            Op::PopContext => drop(self.stack(thread).pop()),
+            Op::SetContext(context) => {
+                self.stack(thread).pop();
+                self.stack(thread).extend(Some(context).filter(|context| context.0 != 0));
+            }
+            Op::DestroyContext(context) => {
+                self.stack(thread).pop_if(|current| *current == context);
+                self.finish(&self.unfinished(Some(context)));
+            }
+            Op::CreateStream { stream, blocking } => drop(self.create_lane(thread, Stream::Created(stream), blocking)),
+            Op::DestroyStream => drop(self.by_stream.remove(&self.key(thread, view.stream()))),
+            Op::DestroyEvent(event) => drop(self.events.remove(&event)),
+            Op::Record { event, context: Some(context) } => {
+                self.events.insert(event, Event::After(self.unfinished(Some(context))));
+            }
+            Op::Record { event, context: None } => {
+                let lane = self.lane(thread, view.stream());
+                let state = self.info(lane).capture.map(Event::Captured).unwrap_or_else(|| {
+                    self.join_implied(lane);
+                    let mut clock = Clock::default();
+                    self.gather(lane, &mut clock);
+                    Event::After(clock)
+                });
+                self.events.insert(event, state);
+            }
+            Op::Hold { event, context: Some(context) } => {
+                let lanes: Vec<Lane> =
+                    self.by_stream.values().copied().filter(|&lane| self.info(lane).context == context).collect();
+                lanes.into_iter().for_each(|lane| self.hold(lane, event));
+            }
+            Op::Hold { event, context: None } => {
+                let lane = self.lane(thread, view.stream());
+                self.hold(lane, event);
+            }
+            Op::Enqueue(_) => return self.enqueue(thread, view.stream()),
+            Op::Alloc { .. } | Op::Free(_) if view.row.takes_stream() => return self.enqueue(thread, view.stream()),
+            Op::Graph(GraphOp::BeginCapture { .. }) => {
+                let (lane, capture) = (self.lane(thread, view.stream()), Capture(self.captures_begun));
+                self.captures_begun += 1;
+                self.captures_open += 1;
+                self.lanes[lane.0 as usize].capture = Some(capture);
+                return Placement::Captured(capture);
+            }
+            Op::Graph(GraphOp::CaptureInfo { .. }) => {
+                return self.capture(thread, view.stream()).map_or(Placement::Nowhere, Placement::Captured);
+            }
+            Op::Graph(GraphOp::EndCapture { .. }) => return self.end_capture(thread, view.stream()),
+            _ => {}
+        }
+        Placement::Nowhere
+    }
+
+    /// Ends the stream's capture. A `cuStreamEndCapture` that fails does this too.
+    pub fn end_capture(&mut self, thread: ThreadId, stream: Stream) -> Placement {
+        let Some(capture) = self.capture(thread, stream) else { return Placement::Nowhere };
+        self.captures_open -= 1;
+        for lane in self.by_stream.values() {
+            self.lanes[lane.0 as usize].capture.take_if(|own| *own == capture);
+        }
+        self.events.retain(|_, event| !matches!(event, Event::Captured(own) if *own == capture));
+        Placement::Captured(capture)
+    }
+
+    fn enqueue(&mut self, thread: ThreadId, stream: Stream) -> Placement {
+        let lane = self.lane(thread, stream);
+        if let Some(capture) = self.info(lane).capture {
+            return Placement::Captured(capture);
+        }
+        self.join_implied(lane);
+        self.busy.insert(lane);
+        let info = &mut self.lanes[lane.0 as usize];
+        info.queued += 1;
+        Placement::Queued(Stamp { lane, position: info.queued })
+    }
+
+    fn hold(&mut self, lane: Lane, event: Handle) {
+        match self.events.get(&event).cloned() {
+            Some(Event::Captured(capture)) => self.lanes[lane.0 as usize].capture = Some(capture),
+            Some(Event::After(clock)) if self.info(lane).capture.is_none() => self.join(lane, &clock),
+            _ => {}
+        }
+    }
+
+    fn join_implied(&mut self, lane: Lane) {
+        let mut implied = Clock::default();
+        self.gather_implied(lane, &mut implied);
+        self.join(lane, &implied);
+    }
+
+    fn join(&mut self, lane: Lane, clock: &Clock) {
+        if clock.0.is_empty() {
+            return;
+        }
+        let mut after = std::mem::take(&mut self.lanes[lane.0 as usize].after);
+        clock.0.iter().for_each(|&stamp| after.add(stamp));
+        after.0.retain(|&stamp| stamp.lane != lane && !self.is_finished(stamp));
+        self.lanes[lane.0 as usize].after = after;
+        self.busy.insert(lane);
+    }
+
+    /// Adds a lane's own unfinished work, and what that follows.
+    fn gather(&self, lane: Lane, clock: &mut Clock) {
+        let info = self.info(lane);
+        let own = Stamp { lane, position: info.queued };
+        info.after
+            .0
+            .iter()
+            .chain([&own])
+            .filter(|&&stamp| !self.is_finished(stamp))
+            .for_each(|&stamp| clock.add(stamp));
+    }
+
+    /// The legacy stream follows every blocking stream of its context, and each of those follows it.
+    fn gather_implied(&self, lane: Lane, clock: &mut Clock) {
+        let own = self.info(lane);
+        if own.stream == Stream::Legacy {
+            let is_joined = |other: &LaneInfo| other.blocking && other.context == own.context;
+            self.busy
+                .iter()
+                .filter(|&&other| other != lane && is_joined(self.info(other)))
+                .for_each(|&other| self.gather(other, clock));
+        } else if own.blocking
+            && let Some(&legacy) = self.by_stream.get(&(Stream::Legacy, own.context, None))
+        {
+            self.gather(legacy, clock);
+        }
+    }
+
+    fn stack(&mut self, thread: ThreadId) -> &mut Vec<Handle> {
+        self.contexts.entry(thread).or_default()
+    }
+
+    fn key(&self, thread: ThreadId, stream: Stream) -> (Stream, Handle, Option<ThreadId>) {
+        match stream {
+            Stream::Created(_) => (stream, Handle(0), None),
+            Stream::Legacy => (stream, self.context(thread), None),
+            Stream::PerThread => (stream, self.context(thread), Some(thread)),
+        }
+    }
+
+    fn create_lane(&mut self, thread: ThreadId, stream: Stream, blocking: bool) -> Lane {
+        let (key, lane) = (self.key(thread, stream), Lane(self.lanes.len() as u32));
+        let context = self.context(thread);
+        let after = Clock::default();
+        self.lanes.push(LaneInfo {
+            stream,
+            context,
+            thread: key.2,
+            blocking,
+            queued: 0,
+            finished: 0,
+            after,
+            capture: None,
+        });
+        self.by_stream.insert(key, lane);
+        lane
+    }
+}

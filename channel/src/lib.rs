@@ -1,0 +1,28 @@
+//! The path from a recorded process to its recorder: a [`handshake`] over a socket, then [`Shared`] memory.
+//!
+//! After the handshake the process needs no descriptor, so it may close them all.
+#![allow(unsafe_code)]
+
+pub mod handshake;
+mod record;
+mod ring;
+mod shared;
+
+pub use record::{Header, Kind, Location, Module};
+pub use ring::{Receiver, Sender};
+pub use shared::{Board, PULSE, Shared, Side};
+
+/// The environment variables that carry options from `offtrace record`, or from the user, to the shim.
+pub mod variable {
+    pub const OUTPUT: &str = "OFFTRACE_OUTPUT";
+    pub const HANG_AFTER: &str = "OFFTRACE_HANG_AFTER";
+    pub const KILL_ON_HANG: &str = "OFFTRACE_KILL_ON_HANG";
+    pub const MAX_SIZE: &str = "OFFTRACE_MAX_SIZE";
+    /// The abstract socket on which `offtrace record` starts recorders.
+    pub const SOCKET: &str = "OFFTRACE_SOCKET";
+
+    /// Where launchers put a job's id and a process's rank. The first that is set counts.
+    pub const JOB: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
+    pub const RANK: [&str; 6] =
+        ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
+}

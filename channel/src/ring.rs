@@ -1,0 +1,153 @@
+//! One thread's ring. A record becomes visible whole or not at all, so a killed sender leaves nothing torn.
+
+use crate::shared::Slot;
+use crate::{Board, Header, Kind, Shared};
+use ringbuf::storage::Array;
+use ringbuf::traits::{Consumer, Observer, Producer, Raw};
+use ringbuf::{CachingCons, CachingProd, SharedRb};
+use std::time::Duration;
+use zerocopy::{IntoBytes, TryFromBytes};
+
+const RING_BYTES: usize = 4 << 20;
+const MAX_PART: usize = RING_BYTES / 4;
+const HEADER: usize = size_of::<Header>();
+
+/// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
+const RETRY: Duration = Duration::from_micros(50);
+const PATIENCE: u32 = 30_000;
+
+pub(crate) type Ring = SharedRb<Array<u8, RING_BYTES>>;
+
+pub struct Sender {
+    shared: Shared,
+    pub board: &'static Board,
+    ring: CachingProd<&'static Ring>,
+}
+
+pub struct Receiver {
+    pub board: &'static Board,
+    ring: CachingCons<&'static Ring>,
+    /// The parts so far of a long record, or a record that wraps around the ring's end.
+    joined: Vec<u8>,
+}
+
+impl Sender {
+    pub(crate) fn new(shared: Shared, slot: &'static Slot) -> Sender {
+        Sender { shared, board: &slot.board, ring: CachingProd::new(&slot.ring) }
+    }
+
+    /// Sends one record, whose bytes are `first` and then `second`. Returns false if the recorder has stopped reading.
+    #[inline]
+    pub fn send(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
+        let len = first.len() + second.len();
+        if len > MAX_PART {
+            return self.send_in_parts(header, first, second);
+        }
+        if self.ring.vacant_len() < HEADER + len && !self.wait_for_room(HEADER + len) {
+            return false;
+        }
+        let header = Header { len: len as u32, ..header };
+        let (mut room, mut wrapped) = self.ring.vacant_slices_mut();
+        for mut bytes in [header.as_bytes(), first, second] {
+            if bytes.len() > room.len() {
+                let head = bytes.split_off(..room.len()).unwrap_or_default();
+                room.write_copy_of_slice(head);
+                room = std::mem::take(&mut wrapped);
+            }
+            room.split_off_mut(..bytes.len()).unwrap_or_default().write_copy_of_slice(bytes);
+        }
+        // SAFETY: that many bytes have just been written.
+        unsafe { self.ring.advance_write_index(HEADER + len) };
+        true
+    }
+
+    #[cold]
+    fn send_in_parts(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
+        let mut parts = first.chunks(MAX_PART).chain(second.chunks(MAX_PART));
+        parts.all(|part| self.send(Header { kind: Kind::Part, ..header }, part, &[])) && self.send(header, &[], &[])
+    }
+
+    /// Patience is counted in checks, not in time, so that a job which was suspended as a whole carries on.
+    #[cold]
+    fn wait_for_room(&mut self, len: usize) -> bool {
+        let (mut heartbeats, mut silent) = (self.shared.heartbeats(), 0);
+        while self.ring.vacant_len() < len {
+            let now = self.shared.heartbeats();
+            silent = if now == heartbeats { silent + 1 } else { 0 };
+            if silent > PATIENCE || self.shared.has_ended() {
+                return false;
+            }
+            heartbeats = now;
+            self.shared.wake_recorder();
+            std::thread::sleep(RETRY);
+        }
+        true
+    }
+}
+
+impl Receiver {
+    pub(crate) fn new(slot: &'static Slot) -> Receiver {
+        Receiver { board: &slot.board, ring: CachingCons::new(&slot.ring), joined: Vec::new() }
+    }
+
+    /// Takes the records that are in the ring now, and returns their size.
+    /// Returns `None` if the process has overwritten the ring with something else.
+    pub fn drain(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
+        let total = self.ring.occupied_len();
+        let mut left = total;
+        while left > 0 {
+            let mut header = [0; HEADER];
+            self.ring.pop_slice(&mut header);
+            let header = Header::try_read_from_bytes(&header).ok()?;
+            let len = header.len as usize;
+            left = left.checked_sub(HEADER + len)?;
+            let (front, back) = self.ring.as_slices();
+            if len <= front.len() && self.joined.is_empty() && header.kind != Kind::Part {
+                take(header, &front[..len]);
+            } else {
+                self.joined.extend_from_slice(&front[..len.min(front.len())]);
+                self.joined.extend_from_slice(&back[..len.saturating_sub(front.len())]);
+                if header.kind != Kind::Part {
+                    take(header, &std::mem::take(&mut self.joined));
+                }
+            }
+            // SAFETY: these bytes are in the ring, and bytes need no dropping.
+            unsafe { self.ring.advance_read_index(len) };
+        }
+        Some(total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_of_every_size_arrive_whole_and_in_order() {
+        let (recorder, memory) = Shared::create().unwrap();
+        let mut sender = Shared::map(&memory).unwrap().new_sender().unwrap();
+        let sizes = [0, 1, 4093, MAX_PART, MAX_PART + 1, 777_777, 3 * RING_BYTES, 5, 999_999, 1_000_001];
+        let bytes = |number: usize| -> Vec<u8> {
+            (0..sizes[number % sizes.len()]).map(|at| (at % 251 + number) as u8).collect()
+        };
+        let mut receiver = recorder.new_receivers(0).next().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                for number in 0..30 {
+                    let bytes = bytes(number);
+                    let (first, second) = bytes.split_at(bytes.len() / 3);
+                    assert!(sender.send(Header { ticks: number as u64, ..Header::default() }, first, second));
+                }
+            });
+            let mut next = 0;
+            while next < 30 {
+                recorder.beat();
+                let check = |header: Header, got: &[u8]| {
+                    assert!(header.ticks == next as u64 && got == bytes(next), "record {next} differs");
+                    next += 1;
+                };
+                receiver.drain(check).unwrap();
+            }
+        });
+    }
+}

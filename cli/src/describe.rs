@@ -1,0 +1,97 @@
+//! Phrases about a trace that several commands use. Whoever prints them passes them through `text::safe`.
+
+use analysis::{Failure, Recorded};
+use calls::CallIndex;
+use format::{Call, Ending, Mark, Trace, text};
+use std::path::{Path, PathBuf};
+
+/// `cuMemFree (call 31)`.
+pub fn call(call: &Call) -> String {
+    format!("{} (call {})", call.row.short_name(), call.index)
+}
+
+pub fn call_at(trace: &Trace, index: CallIndex) -> String {
+    trace.call(index).ok().flatten().map_or_else(|| format!("call {index}"), |found| call(&found))
+}
+
+pub fn signal(number: i32) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
+        "TERM",
+    ];
+    NAMES.get((number as usize).wrapping_sub(1)).map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
+}
+
+/// How the recorded run ended, to follow "the program".
+pub fn recorded(trace: &Trace, recorded: &Recorded) -> String {
+    let within = recorded.open.last().map(|open| format!(" in {}", call(open))).unwrap_or_default();
+    match (&recorded.failure, trace.end.map(|(_, ending)| ending)) {
+        (Some(Failure::Fault(at, status) | Failure::Error(at, status)), _) => format!("got {status} from {}", call(at)),
+        (Some(Failure::Crash(at, number)), _) => format!("died of {} in {}", signal(*number), call(at)),
+        (Some(Failure::Hang(at, waited_ns)), _) => {
+            format!("hung in {} for {} or more", call(at), text::duration(*waited_ns))
+        }
+        (_, Some(Ending::Exited(0))) => "exited normally".into(),
+        (_, Some(Ending::Exited(code))) => format!("exited with status {code}, though no GPU call had failed"),
+        (_, Some(Ending::Executed)) => "went on to run another program".into(),
+        (_, Some(Ending::Signalled(number))) => format!("was killed by {}{within}", signal(number)),
+        (_, Some(Ending::Vanished)) => format!("was killed{within}"),
+        (_, None) => format!("was still running{within} where the trace stops"),
+    }
+}
+
+/// What the trace lacks.
+pub fn limits(trace: &Trace) -> Vec<String> {
+    let marks = trace.marks.iter().filter_map(|mark| match mark {
+        Mark::DataDropped { from, reason } => {
+            Some(format!("the trace has no data from about call {from} on: {reason}"))
+        }
+        Mark::CallsDropped { from, reason } => {
+            Some(format!("the trace has only the latest calls after call {from}: {reason}"))
+        }
+        Mark::Stopped { reason } => Some(format!("the trace is incomplete, because recording stopped early: {reason}")),
+        _ => None,
+    });
+    let calls = text::count(trace.call_count(), "call");
+    let cut = trace.truncated.then(|| match trace.live {
+        true => format!("the trace is still being written, and has {calls} so far"),
+        false => format!("the trace is truncated, and is used as far as it goes: {calls}"),
+    });
+    let unknown = (!trace.unknown_entry_points.is_empty()).then(|| {
+        format!(
+            "calls of these entry points, which offtrace does not know, are missing: {}",
+            trace.unknown_entry_points.join(", ")
+        )
+    });
+    marks.chain(cut).chain(unknown).collect()
+}
+
+/// `2027-01-02 09:15:07, of ./solver on node12`.
+pub fn origin(trace: &Trace) -> String {
+    let started =
+        trace.context.get("started_ns").and_then(|ns| jiff::Timestamp::from_nanosecond(ns.parse().ok()?).ok());
+    let time = started.map(|time| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string());
+    let value = |key| trace.context.get(key).map_or("?", String::as_str);
+    let program = value("program").rsplit('/').next().unwrap_or_default();
+    format!("{program} on {}, {}", value("host"), time.as_deref().unwrap_or("at an unknown time"))
+}
+
+/// A trace is never overwritten, so the user's latest run may be in `run-2.trace` while they look at `run.trace`.
+pub fn newer_sibling(path: &Path) -> Option<PathBuf> {
+    let family = |path: &Path| {
+        let stem = path.file_stem()?.to_string_lossy().into_owned();
+        let base =
+            stem.rsplit_once('-').filter(|(_, number)| number.parse::<u64>().is_ok()).map(|(base, _)| base.to_owned());
+        Some((stem, base, path.extension().map(ToOwned::to_owned)))
+    };
+    let (stem, base, extension) = family(path)?;
+    let modified = |path: &Path| std::fs::metadata(path).and_then(|file| file.modified()).ok();
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let siblings =
+        std::fs::read_dir(folder).ok()?.filter_map(|entry| Some(path.with_file_name(entry.ok()?.file_name())));
+    let is_sibling = |other: &PathBuf| {
+        family(other)
+            .is_some_and(|(_, own, kind)| kind == extension && own.is_some_and(|own| own == stem || Some(own) == base))
+    };
+    siblings.filter(is_sibling).max_by_key(|other| modified(other)).filter(|other| modified(other) > modified(path))
+}

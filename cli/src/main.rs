@@ -1,0 +1,77 @@
+//! The `offtrace` command: arguments in, reports out.
+
+mod daemon;
+mod describe;
+mod dump;
+mod record;
+mod replay;
+mod shim;
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, Subcommand};
+use format::{Trace, text};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+/// The exit status of a command that could not do its job.
+const UNABLE: u8 = 2;
+
+/// Records what a program asks of the GPU, and replays it without the program.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record its GPU calls
+    Record(record::Arguments),
+    /// Run a trace again on this machine's GPU, and name the launch at fault
+    Replay(replay::Arguments),
+    /// Print a trace's calls, one a line
+    Dump(dump::Arguments),
+    /// Print the path of libofftrace.so, for LD_PRELOAD
+    Shim,
+    /// Serve one recorded process. The shim and `record` start this.
+    #[command(hide = true)]
+    Recorder,
+    /// Run one attempt. `replay` starts this.
+    #[command(hide = true)]
+    Attempt { plan: String },
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Record(arguments) => record::run(arguments),
+        Command::Replay(arguments) => replay::run(arguments),
+        Command::Dump(arguments) => dump::run(arguments).map(|()| 0),
+        Command::Shim => shim::print().map(|()| 0),
+        Command::Recorder => daemon::run().map(|()| 0),
+        Command::Attempt { plan } => replayer::attempt::main(&plan).map(|()| 0),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        say(&format!("{error:#}"));
+        UNABLE
+    }))
+}
+
+/// Tells the user something that is not part of a command's output.
+fn say(message: &str) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "offtrace: {}", text::safe(message));
+}
+
+/// Runs `work` on a trace. Whenever the trace proves unreadable, the error names it.
+fn with_trace<T>(path: &Path, work: impl FnOnce(&Trace) -> Result<T>) -> Result<T> {
+    let result = Trace::open(path).map_err(anyhow::Error::from).and_then(|trace| work(&trace));
+    result.map_err(|error| match error.downcast_ref::<format::Error>() {
+        Some(error) => anyhow!("{} {error}", path.display()),
+        None => error,
+    })
+}

@@ -1,0 +1,79 @@
+//! `offtrace replay`.
+
+mod json;
+mod prose;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use replayer::{Options, Progress};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// A replay that is over sooner shows no progress. Without a terminal, it is shown as a line this often.
+const BAR_AFTER: Duration = Duration::from_millis(700);
+const LINE_EVERY: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The trace
+    file: PathBuf,
+    /// Replay this many times [default: once, and again if a recorded failure does not come back]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
+    /// A call hangs once it has waited this much longer than its work took when recorded [default: as recorded]
+    #[arg(long, value_name = "SECS", value_parser = recorder::parse_seconds)]
+    hang_after: Option<Duration>,
+    /// Map memory at its recorded addresses from the start, not only once an allocation has moved
+    #[arg(long)]
+    placed: bool,
+    /// Replay even under MPS, where a fault kills the GPU's other clients
+    #[arg(long)]
+    allow_mps: bool,
+    /// Print the report as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let path = &arguments.file;
+    let options = Options {
+        runs: arguments.runs,
+        hang_after: arguments.hang_after,
+        placed: arguments.placed,
+        allow_mps: arguments.allow_mps,
+    };
+    crate::with_trace(path, |trace| {
+        let report = replayer::replay(path, trace, &options, &mut progress(trace.call_count()))?;
+        if let Some((None, reason)) = report.unable.as_ref().filter(|_| !report.has_started) {
+            bail!("cannot replay {}: {reason}", path.display());
+        }
+        let text = if arguments.json {
+            format!("{}\n", json::report(trace, &report))
+        } else {
+            prose::report(path, trace, &report)
+        };
+        // The verdict is in the exit status even if nobody reads the report to its end.
+        _ = std::io::stdout().write_all(text.as_bytes());
+        Ok(report.exit_code())
+    })
+}
+
+fn progress(calls: u64) -> impl FnMut(Progress) {
+    let (start, mut shown, mut bar) = (Instant::now(), Instant::now(), None);
+    move |progress| {
+        if start.elapsed() < BAR_AFTER {
+            return;
+        }
+        let bar = bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg}: {bar:30} call {human_pos} of {human_len}, {elapsed}");
+            ProgressBar::new(calls).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        });
+        bar.set_message(progress.doing.to_owned());
+        bar.set_position(progress.call + 1);
+        if bar.is_hidden() && shown.elapsed() >= LINE_EVERY {
+            shown = Instant::now();
+            crate::say(&format!("{}: call {} of {calls}", progress.doing, progress.call + 1));
+        }
+    }
+}

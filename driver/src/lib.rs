@@ -1,0 +1,94 @@
+//! The real `libcuda.so.1`, as the shim and the replayer call it.
+#![allow(unsafe_code)]
+
+pub mod arena;
+mod pages;
+mod queries;
+
+pub use pages::Home;
+pub use queries::{Device, attribute};
+
+use calls::{CallId, Status, cuda};
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub const LIBRARY: &str = "libcuda.so.1";
+
+/// No entry point has more arguments.
+pub const MAX_ARGS: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this machine has no NVIDIA driver ({LIBRARY} could not be loaded)")]
+    NoDriver,
+    #[error("this machine has an NVIDIA driver but no usable GPU (cuInit returned {0})")]
+    NoDevice(Status),
+}
+
+pub struct Driver {
+    /// The address of each entry point, or 0 if this driver lacks it.
+    entries: Vec<usize>,
+}
+
+impl Driver {
+    /// Loads the driver for good.
+    pub fn load() -> Result<Driver, Error> {
+        // SAFETY: it runs the initialisers of the machine's own driver.
+        let library = unsafe { libloading::Library::new(LIBRARY) }.map_err(|_| Error::NoDriver)?;
+        let library = Box::leak(Box::new(library));
+        // SAFETY: only the address is taken.
+        Ok(Driver::resolve(|name| {
+            unsafe { library.get::<usize>(name.to_bytes_with_nul()) }.map_or(0, |symbol| *symbol)
+        }))
+    }
+
+    /// Finds the entry points of a driver that is already loaded.
+    pub fn resolve(mut look_up: impl FnMut(&CStr) -> usize) -> Driver {
+        let names = (0..cuda::COUNT as u16).map(|id| CString::new(CallId(id).symbol()).unwrap_or_default());
+        Driver { entries: names.map(|name| look_up(&name)).collect() }
+    }
+
+    pub fn entry(&self, id: CallId) -> Option<usize> {
+        self.entries.get(usize::from(id.0)).copied().filter(|&entry| entry != 0)
+    }
+
+    /// The entry point at this address.
+    pub fn identify(&self, address: usize) -> Option<CallId> {
+        self.entries.iter().position(|&entry| entry == address && entry != 0).map(|id| CallId(id as u16))
+    }
+
+    /// The file that the driver was loaded from, and the address that it was loaded at.
+    pub fn file(&self) -> Option<(PathBuf, usize)> {
+        // SAFETY: `dladdr` fills the struct, with a name that lives as long as the library.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            let found = libc::dladdr(self.entry(cuda::id::cuInit)? as _, &mut info) != 0;
+            found
+                .then(|| (OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into(), info.dli_fbase as usize))
+        }
+    }
+
+    /// Makes a call whose arguments are all integers or pointers.
+    ///
+    /// # Safety
+    /// The words must be valid arguments for that entry point.
+    pub unsafe fn call(&self, id: CallId, words: &[u64]) -> Status {
+        // SAFETY: the caller vouches for the words.
+        self.entry(id).map_or(Status::CUDA_ERROR_NOT_SUPPORTED, |entry| unsafe { invoke(entry, words) })
+    }
+}
+
+/// Calls the function at `entry` with integer arguments.
+///
+/// # Safety
+/// The words must be valid arguments for that function.
+pub unsafe fn invoke(entry: usize, words: &[u64]) -> Status {
+    type W = u64;
+    type Any = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> i32;
+    let mut all = [0; MAX_ARGS];
+    all[..words.len()].copy_from_slice(words);
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = all;
+    // SAFETY: Linux's calling conventions give each integer argument a whole word, and the caller removes spare ones.
+    Status(unsafe { std::mem::transmute::<usize, Any>(entry)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) })
+}

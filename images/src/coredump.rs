@@ -1,0 +1,187 @@
+//! Reads the driver's GPU core dumps. Their layout is in `cudacoredump.h`, which is published with cuda-gdb.
+
+use crate::SourceLine;
+use crate::lines::source_line;
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const USER: u32 = 0x8000_0000;
+const RELOCATED_IMAGE: u32 = USER + 7;
+const BACKTRACE: u32 = USER + 8;
+const MULTIPROCESSORS: u32 = USER + 11;
+const GRIDS: u32 = USER + 12;
+const BLOCKS: u32 = USER + 13;
+const WARPS: u32 = USER + 14;
+const LANES: u32 = USER + 15;
+const PARAMS: u32 = USER + 18;
+
+/// A kernel that was on the GPU when the dump was taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    /// Its symbol, still mangled.
+    pub kernel: String,
+    pub params: Vec<u8>,
+    /// What it did wrong, if it faulted.
+    pub exception: Option<String>,
+    /// Where it faulted, or else where most of its threads were.
+    pub source: Option<SourceLine>,
+}
+
+/// A section, with the row of its parent table that it belongs to.
+struct Table<'a> {
+    kind: u32,
+    index: usize,
+    parent: (usize, usize),
+    entry: usize,
+    data: &'a [u8],
+}
+
+struct Dump<'a> {
+    tables: Vec<Table<'a>>,
+    images: Vec<object::File<'a>>,
+}
+
+/// A place in the code at which a thread of a grid stood.
+struct Sighting {
+    grid: Option<u64>,
+    pc: u64,
+    /// The return addresses of the thread, innermost first.
+    callers: Vec<u64>,
+    exception: u32,
+}
+
+/// The kernels in a dump, those that faulted first. `None` if it is not a whole core dump.
+pub fn running(bytes: &[u8]) -> Option<Vec<Running>> {
+    let dump = Dump::parse(bytes)?;
+    let sightings = dump.sightings();
+    let grids: Vec<_> = dump.rows(GRIDS).collect();
+    let mut running = Vec::new();
+    for &(place, grid) in &grids {
+        let (image, kernel) = dump.function_at(number(grid, 24, 8)).unzip();
+        let kernel = kernel.unwrap_or_default();
+        // A warp that has already exited leaves only an address, which names its grid by the code that it is in.
+        let is_own = |sighting: &&Sighting| match sighting.grid {
+            Some(id) => id == number(grid, 0, 8),
+            None => grids.len() == 1 || dump.function_at(sighting.pc).is_some_and(|(_, name)| name == kernel),
+        };
+        let own: Vec<&Sighting> = sightings.iter().filter(is_own).collect();
+        let fault = own.iter().copied().find(|sighting| sighting.exception != 0);
+        let mut crowd = BTreeMap::new();
+        own.iter().for_each(|&sighting| crowd.entry(sighting.pc).or_insert((0, sighting)).0 += 1);
+        let chosen = fault.or(crowd.into_values().max_by_key(|&(count, _)| count).map(|(_, sighting)| sighting));
+        // An assertion stops inside the driver's own code, so the first caller with a line is what counts.
+        let pcs = chosen
+            .into_iter()
+            .flat_map(|at| [at.pc].into_iter().chain(at.callers.iter().map(|pc| pc.saturating_sub(1))));
+        let source =
+            pcs.into_iter().find_map(|pc| source_line(dump.function_at(pc).map(|found| found.0).or(image)?, pc));
+        let params = dump.tables.iter().find(|table| table.kind == PARAMS && table.parent == place);
+        let exception = fault.map(|fault| exception_name(fault.exception).to_owned());
+        running.push(Running {
+            kernel,
+            params: params.map(|table| table.data.to_vec()).unwrap_or_default(),
+            exception,
+            source,
+        });
+    }
+    running.sort_by_key(|kernel| kernel.exception.is_none());
+    Some(running)
+}
+
+impl<'a> Dump<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Dump<'a>> {
+        let order = LittleEndian;
+        let headers = FileHeader64::<LittleEndian>::parse(bytes).ok()?.section_headers(order, bytes).ok()?;
+        let mut tables = Vec::new();
+        for (index, header) in headers.iter().enumerate() {
+            let parent = (header.sh_link(order) as usize, header.sh_info(order) as usize);
+            let (kind, entry) = (header.sh_type(order).0, header.sh_entsize(order) as usize);
+            tables.push(Table { kind, index, parent, entry, data: header.data(order, bytes).ok()? });
+        }
+        let images = tables.iter().filter(|table| table.kind == RELOCATED_IMAGE);
+        let images = images.filter_map(|table| object::File::parse(table.data).ok()).collect();
+        tables.iter().any(|table| table.kind == MULTIPROCESSORS).then_some(Dump { tables, images })
+    }
+
+    /// Every row of every table of a kind, with its table's index and its own.
+    fn rows(&self, kind: u32) -> impl Iterator<Item = ((usize, usize), &'a [u8])> {
+        let tables = self.tables.iter().filter(move |table| table.kind == kind && table.entry > 0);
+        tables.flat_map(|table| {
+            table.data.chunks_exact(table.entry).enumerate().map(|(row, data)| ((table.index, row), data))
+        })
+    }
+
+    /// The row that a table belongs to, if that is of this kind.
+    fn parent(&self, table: usize, kind: u32) -> Option<(usize, &'a [u8])> {
+        let (index, row) = self.tables.get(table)?.parent;
+        let parent = self.tables.get(index).filter(|parent| parent.kind == kind && parent.entry > 0)?;
+        Some((index, parent.data.chunks_exact(parent.entry).nth(row)?))
+    }
+
+    fn sightings(&self) -> Vec<Sighting> {
+        let mut callers = BTreeMap::<_, Vec<u64>>::new();
+        for ((table, _), frame) in self.rows(BACKTRACE) {
+            callers.entry(self.tables[table].parent).or_default().push(number(frame, 8, 8));
+        }
+        let lanes = self.rows(LANES).filter_map(|(place, lane)| {
+            let (warps, warp) = self.parent(place.0, WARPS)?;
+            let exception = number(lane, 32, 4) as u32;
+            let has_error_pc = exception != 0 && number(warp, 24, 4) != 0;
+            Some(Sighting {
+                grid: Some(number(self.parent(warps, BLOCKS)?.1, 0, 8)),
+                pc: if has_error_pc { number(warp, 0, 8) } else { number(lane, 0, 8) },
+                callers: callers.remove(&place).unwrap_or_default(),
+                exception,
+            })
+        });
+        let exited = self.rows(MULTIPROCESSORS).filter(|(_, row)| number(row, 8, 4) != 0).map(|(_, row)| Sighting {
+            grid: None,
+            pc: if number(row, 12, 4) != 0 { number(row, 16, 8) } else { 0 },
+            callers: Vec::new(),
+            exception: number(row, 8, 4) as u32,
+        });
+        lanes.chain(exited).collect()
+    }
+
+    /// The outermost function that holds `pc`, and its image.
+    fn function_at(&self, pc: u64) -> Option<(&object::File<'a>, String)> {
+        self.images.iter().filter(|_| pc != 0).find_map(|image| {
+            let holds =
+                |symbol: &object::Symbol| pc.checked_sub(symbol.address()).is_some_and(|offset| offset < symbol.size());
+            let functions = image.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.address() != 0);
+            Some((image, functions.filter(holds).max_by_key(|symbol| symbol.size())?.name().ok()?.to_owned()))
+        })
+    }
+}
+
+/// A field of a row. Older drivers write shorter rows, whose missing fields read as 0.
+fn number(row: &[u8], offset: usize, size: usize) -> u64 {
+    row.get(offset..offset + size)
+        .unwrap_or_default()
+        .iter()
+        .rev()
+        .fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// The meaning of a `CUDBGException_t`.
+fn exception_name(code: u32) -> &'static str {
+    match code {
+        1 | 10 | 14 => "illegal address",
+        2 | 3 | 9 => "stack overflow",
+        4 => "illegal instruction",
+        5 | 17 => "address out of range in shared or local memory",
+        6 | 11 => "misaligned address",
+        7 => "invalid address space",
+        8 => "invalid program counter",
+        12 => "failed assertion",
+        13 => "failed device system call",
+        15 | 16 => "invalid system-wide atomic",
+        18 => "access to a block of the cluster that is not running",
+        19 => "overwritten stack",
+        20 | 21 => "misuse of tensor memory",
+        _ => "exception",
+    }
+}

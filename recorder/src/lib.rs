@@ -1,0 +1,224 @@
+//! The daemon behind one recorded process: it drains the rings, orders the calls, writes the trace and watches for hangs.
+
+mod clock;
+mod output;
+mod process;
+mod sequence;
+mod settings;
+mod stalls;
+mod store;
+mod symbols;
+
+pub use output::check_writable;
+pub use settings::{DEFAULT_HANG_AFTER, parse_seconds, parse_size};
+
+use anyhow::Result;
+use calls::CallId;
+use calls::notes::Fact;
+use channel::{Receiver, Shared, Side, handshake};
+use clock::Clock;
+use format::{Entry, Mark};
+use process::Process;
+use sequence::Sequence;
+use settings::Settings;
+use stalls::Stalls;
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use store::Store;
+
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+
+/// The recorder sleeps between polls, because a spinning reader makes each of the program's writes dearer.
+const BUSY_SLEEP: Duration = Duration::from_millis(1);
+const IDLE_SLEEP: Duration = Duration::from_millis(10);
+
+/// After draining this much in one round there is likely more, so the recorder goes straight on.
+const FLOOD: usize = 1 << 20;
+
+/// A process that has not shown itself this long after the handshake has died on the way.
+const START_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Records the process at the other end of `socket` until it ends. `started` is told the trace's path.
+pub fn serve(socket: UnixStream, started: impl FnOnce(&Path)) -> Result<()> {
+    let set_up = || -> Result<_> {
+        let (pid, hello) = handshake::accept(&socket, &calls::fingerprint().to_string())?;
+        let settings = Settings::read(&hello)?;
+        let (shared, memory) = Shared::create()?;
+        let process = Process::new(pid);
+        let output = output::create(&settings, pid)?;
+        let context = process
+            .context(&settings)
+            .into_iter()
+            .map(|(key, value)| Entry::Fact(Fact::Context { key: key.into(), value }));
+        let store = Store::start(&output, settings.max_size, context.collect())?;
+        Ok((Clock::new(hello.ticks), settings, shared, memory, process, output, store))
+    };
+    let (clock, settings, shared, memory, process, output, store) = set_up().inspect_err(|error| {
+        _ = handshake::refuse(&socket, format!("{error:#}"));
+    })?;
+    shared.stand_for(Side::Recorder);
+    // If the process has gone already, the loop below finds that out and closes the trace.
+    _ = handshake::welcome(&socket, memory.as_fd(), output.remark.clone());
+    drop(socket);
+    started(&output.path);
+
+    let mut recorder = Recorder {
+        sequence: Sequence::new(store.clone(), &process, &settings.directory),
+        stalls: Stalls::new(settings.hang_after),
+        shared,
+        clock,
+        store,
+        receivers: Vec::new(),
+        counted: Vec::new(),
+        messages: VecDeque::new(),
+    };
+    recorder.run(&process, &settings, &output.path);
+    recorder.finish(&process)
+}
+
+struct Recorder {
+    shared: Shared,
+    clock: Clock,
+    store: Arc<Store>,
+    sequence: Sequence,
+    stalls: Stalls,
+    receivers: Vec<Receiver>,
+    /// The counts that are already in the trace.
+    counted: Vec<u64>,
+    /// What the process has yet to be asked to print.
+    messages: VecDeque<String>,
+}
+
+impl Recorder {
+    fn run(&mut self, process: &Process, settings: &Settings, path: &Path) {
+        let (started, mut flushed, mut last_call) = (Instant::now(), Instant::now(), Instant::now());
+        while self.shared.lives(Side::Program).unwrap_or_else(|| started.elapsed() < START_DEADLINE && process.exists())
+        {
+            let drained = self.round();
+            if self.shared.has_ended() {
+                break;
+            }
+            if let Some(stall) =
+                self.stalls.check(&self.sequence, &self.receivers, self.shared.pulses(), self.clock.now())
+            {
+                self.flush();
+                self.messages.push_back(stalls::announcement(&stall, process.pid, path, settings.kill_on_hang));
+                self.store.entry(Entry::Mark(Mark::Stall { at_ns: self.clock.now(), waiting: stall }));
+                self.store.commit(true);
+                if settings.kill_on_hang {
+                    self.deliver_messages();
+                    self.store.entry(Entry::Mark(Mark::KilledOnHang));
+                    process.kill();
+                }
+            }
+            if flushed.elapsed() >= FLUSH_EVERY || self.sequence.take_new_error() {
+                self.flush();
+                flushed = Instant::now();
+            }
+            self.relay_troubles();
+            if self.messages.front().is_some_and(|message| self.shared.print(message)) {
+                self.messages.pop_front();
+            }
+            if drained > 0 {
+                last_call = Instant::now();
+            }
+            if drained < FLOOD {
+                self.shared.sleep(if last_call.elapsed() < FLUSH_EVERY { BUSY_SLEEP } else { IDLE_SLEEP });
+            }
+        }
+    }
+
+    /// Drains every ring once, and returns how many bytes that was.
+    fn round(&mut self) -> usize {
+        self.shared.beat();
+        // A call that is not in a ring after this moment reaches the driver after it, too.
+        let horizon = self.clock.advance();
+        self.receivers.extend(self.shared.new_receivers(self.receivers.len()));
+        let mut total = 0;
+        for receiver in &mut self.receivers {
+            let take = |header, bytes: &[u8]| {
+                self.shared.beat();
+                self.sequence.take(&self.clock, self.shared.pulses(), header, bytes);
+            };
+            match receiver.drain(take) {
+                Some(drained) => total += drained,
+                None => self.store.fail("the program overwrote the recorder's memory".into()),
+            }
+        }
+        self.sequence.emit(horizon, false, |thread, view, result| self.stalls.observe(thread, view, result));
+        total
+    }
+
+    fn flush(&mut self) {
+        self.sequence
+            .emit(self.clock.horizon(), true, |thread, view, result| self.stalls.observe(thread, view, result));
+        self.counted.resize(calls::cuda::COUNT, 0);
+        let mut more = Vec::new();
+        for (id, known) in self.counted.iter_mut().enumerate() {
+            let total = self
+                .receivers
+                .iter()
+                .fold(0u64, |total, receiver| total.wrapping_add(receiver.board.counts[id].load(Relaxed)));
+            more.extend((total > *known).then(|| (CallId(id as u16), total - std::mem::replace(known, total))));
+        }
+        if !more.is_empty() {
+            self.store.entry(Entry::Counted(more));
+        }
+        self.store.commit(false);
+    }
+
+    fn relay_troubles(&mut self) {
+        let status = self.store.status();
+        self.messages.extend(status.warning.map(|warning| format!("offtrace: {warning}\n")));
+        if status.data_dropped {
+            self.shared.drop_data();
+        }
+        if let Some(failure) = status.failure.filter(|_| self.shared.end()) {
+            self.messages
+                .push_back(format!("offtrace: recording has stopped, and the trace is incomplete: {failure}\n"));
+            self.deliver_messages();
+        }
+    }
+
+    /// Gives the process a moment to print what is waiting.
+    fn deliver_messages(&mut self) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while !(self.messages.is_empty() && self.shared.has_printed()) && Instant::now() < deadline {
+            if self.messages.front().is_some_and(|message| self.shared.print(message)) {
+                self.messages.pop_front();
+            }
+            std::thread::sleep(BUSY_SLEEP);
+        }
+    }
+
+    fn finish(mut self, process: &Process) -> Result<()> {
+        let (stopped, exit) = (self.shared.has_ended(), self.shared.exit());
+        let ending = (!stopped).then(|| process.ending(exit.map(|(status, _)| status)));
+        self.round();
+        if let Some((_, ticks)) = exit {
+            self.store.entry(Entry::Mark(Mark::Exiting { at_ns: self.clock.ns(ticks) }));
+        }
+        let end_ns = self.clock.advance();
+        if ending.is_some() {
+            for (thread, call, words) in self.stalls.left_open(&self.receivers, self.shared.pulses(), exit.is_some()) {
+                self.sequence.leave_open(thread, call, &words, end_ns);
+            }
+        }
+        self.clock.advance();
+        self.flush();
+        self.store.entry(match ending {
+            Some(ending) => Entry::End { at_ns: end_ns, ending },
+            None => Entry::Mark(Mark::Stopped {
+                reason: self.store.status().failure.unwrap_or("the program gave up on its recorder".into()),
+            }),
+        });
+        self.store.commit(false);
+        self.sequence.finish();
+        self.store.finish()
+    }
+}

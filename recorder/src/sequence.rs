@@ -1,0 +1,218 @@
+//! Assembles the rings' records into calls, and puts the calls of all threads in the order of their starts.
+
+use crate::clock::Clock;
+use crate::process::Process;
+use crate::store::Store;
+use crate::symbols::Symbols;
+use calls::content::Digest;
+use calls::{CallId, CallIndex, StackId, Status, ThreadId, View};
+use channel::{Header, Kind};
+use format::{Batch, Body, Entry, Thread};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+/// A call that is still open after this long is written as open, so that it holds up no others.
+const LINGER_NS: u64 = 50_000_000;
+
+/// Batches start small and grow, so that even a short trace survives a cut in part.
+const FIRST_BATCH: usize = 16;
+const MAX_BATCH: usize = 32 << 10;
+const MAX_BATCH_BYTES: usize = 16 << 20;
+
+struct Assembled {
+    thread: ThreadId,
+    start_ns: u64,
+    end_ns: Option<u64>,
+    /// Keeps one thread's calls in order when their times are equal.
+    serial: u64,
+    body: Body,
+}
+
+pub struct Open {
+    call: Assembled,
+    /// Set once it has been written as open.
+    pub index: Option<CallIndex>,
+    /// The process's pulse count when the call was first seen.
+    pub since_pulse: u64,
+}
+
+impl Open {
+    pub fn id(&self) -> CallId {
+        self.call.body.call
+    }
+
+    pub fn start_ns(&self) -> u64 {
+        self.call.start_ns
+    }
+}
+
+pub struct Sequence {
+    store: Arc<Store>,
+    symbols: Symbols,
+    /// Each thread's open calls, outermost first.
+    open: FxHashMap<ThreadId, Vec<Open>>,
+    /// Calls that have returned and have no index yet.
+    returned: Vec<Assembled>,
+    serial: u64,
+    next: CallIndex,
+    last_start_ns: u64,
+    batch: Batch,
+    batch_limit: usize,
+    errors: FxHashSet<Status>,
+    new_error: bool,
+}
+
+impl Sequence {
+    pub fn new(store: Arc<Store>, process: &Process, directory: &Path) -> Sequence {
+        Sequence {
+            symbols: Symbols::start(store.clone(), process, directory),
+            store,
+            open: FxHashMap::default(),
+            returned: Vec::new(),
+            serial: 0,
+            next: CallIndex(0),
+            last_start_ns: 0,
+            batch: Batch::default(),
+            batch_limit: FIRST_BATCH,
+            errors: FxHashSet::default(),
+            new_error: false,
+        }
+    }
+
+    pub fn take(&mut self, clock: &Clock, pulse: u64, header: Header, bytes: &[u8]) {
+        let thread = ThreadId(header.thread);
+        let innermost = |open: &mut FxHashMap<ThreadId, Vec<Open>>, change: &mut dyn FnMut(&mut Body)| {
+            open.get_mut(&thread)
+                .and_then(|open| open.last_mut())
+                .into_iter()
+                .for_each(|open| change(&mut open.call.body));
+        };
+        match header.kind {
+            Kind::Enter => {
+                let body = Body {
+                    call: CallId(header.call),
+                    stack: StackId(header.stack),
+                    input: bytes.to_vec(),
+                    ..Body::default()
+                };
+                self.enter(thread, clock.ns(header.ticks), pulse, body);
+            }
+            Kind::Exit => self.exit(thread, clock.ns(header.ticks), header, bytes),
+            Kind::Amend => innermost(&mut self.open, &mut |body| body.input = bytes.to_vec()),
+            Kind::Note => innermost(&mut self.open, &mut |body| body.notes.extend(postcard::from_bytes(bytes).ok())),
+            Kind::Fact => postcard::from_bytes(bytes).into_iter().for_each(|fact| self.store.entry(Entry::Fact(fact))),
+            Kind::Piece => bytes
+                .split_first_chunk()
+                .into_iter()
+                .for_each(|(digest, piece)| self.store.piece(Digest(*digest), piece, self.next)),
+            Kind::Stack => self.symbols.stack(StackId(header.stack), bytes),
+            Kind::Module => postcard::from_bytes(bytes).into_iter().for_each(|module| self.symbols.module(module)),
+            Kind::Thread => {
+                let name = String::from_utf8_lossy(bytes).into_owned();
+                self.store.entry(Entry::Thread(thread, Thread { os_id: header.result as u32, name }));
+            }
+            Kind::Part => {}
+        }
+    }
+
+    fn enter(&mut self, thread: ThreadId, start_ns: u64, since_pulse: u64, body: Body) {
+        let open = self.open.entry(thread).or_default();
+        let body = Body { depth: open.len() as u8, stack: self.symbols.canonical(body.stack), ..body };
+        self.serial += 1;
+        open.push(Open {
+            call: Assembled { thread, start_ns, end_ns: None, serial: self.serial, body },
+            index: None,
+            since_pulse,
+        });
+    }
+
+    fn exit(&mut self, thread: ThreadId, end_ns: u64, header: Header, output: &[u8]) {
+        let Some(Open { mut call, index, .. }) = self.open.get_mut(&thread).and_then(Vec::pop) else { return };
+        let result = Status(header.result as i32);
+        (call.end_ns, call.body.result, call.body.output) = (Some(end_ns), Some(result), output.to_vec());
+        if call.body.stack == StackId(0) {
+            call.body.stack = self.symbols.canonical(StackId(header.stack));
+        }
+        self.new_error |= !result.is_answer() && self.errors.insert(result);
+        match index {
+            Some(index) => self.store.entry(Entry::Returned { index, end_ns, body: Arc::new(call.body) }),
+            None => self.returned.push(call),
+        }
+    }
+
+    /// Adds a call that a thread was in when its process ended, and that only its board showed.
+    pub fn leave_open(&mut self, thread: ThreadId, call: CallId, words: &[u64], at_ns: u64) {
+        let mut input: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        input.resize(call.row().map_or(0, |row| row.args.size), 0);
+        self.enter(thread, at_ns, 0, Body { call, input, ..Body::default() });
+    }
+
+    /// Gives an index to the calls that started before `horizon`, and shows each to `observe`.
+    /// With `flush`, none is held back and the batch goes to the store.
+    pub fn emit(&mut self, mut horizon: u64, flush: bool, mut observe: impl FnMut(ThreadId, View, Option<Status>)) {
+        self.open.retain(|_, open| !open.is_empty());
+        let now = horizon;
+        let mut unwritten: Vec<&mut Open> =
+            self.open.values_mut().flatten().filter(|open| open.index.is_none()).collect();
+        if !flush {
+            let young = unwritten.iter().map(|open| open.call.start_ns).filter(|start_ns| start_ns + LINGER_NS > now);
+            horizon = young.fold(horizon, u64::min);
+        }
+        let key = |call: &Assembled| (call.start_ns, call.serial);
+        unwritten.retain(|open| open.call.start_ns < horizon);
+        unwritten.sort_by_key(|open| key(&open.call));
+        self.returned.sort_by_key(key);
+        let ready = self.returned.partition_point(|call| call.start_ns < horizon);
+
+        let (mut returned, mut unwritten) =
+            (self.returned[..ready].iter().peekable(), unwritten.into_iter().peekable());
+        loop {
+            let call = match unwritten.next_if(|open| returned.peek().is_none_or(|call| key(&open.call) < key(call))) {
+                Some(open) => {
+                    open.index = Some(self.next);
+                    &open.call
+                }
+                None => match returned.next() {
+                    Some(call) => call,
+                    None => break,
+                },
+            };
+            let Some(row) = call.body.call.row() else { continue };
+            observe(call.thread, View { row, input: &call.body.input, output: &call.body.output }, call.body.result);
+            // A thread can be preempted between reading the clock and publishing. Its call then starts late in truth, too.
+            self.last_start_ns = self.last_start_ns.max(call.start_ns);
+            self.batch.push(self.next, call.thread, self.last_start_ns, call.end_ns, &call.body);
+            self.next.0 += 1;
+            if self.batch.len() >= self.batch_limit || self.batch.bytes() >= MAX_BATCH_BYTES {
+                self.store.batch(std::mem::take(&mut self.batch));
+                self.store.commit(false);
+                self.batch_limit = MAX_BATCH.min(self.batch_limit * 2);
+            }
+        }
+        self.returned.drain(..ready);
+        if flush && !self.batch.is_empty() {
+            self.store.batch(std::mem::take(&mut self.batch));
+        }
+    }
+
+    /// Whether a call has failed in a new way since this was last asked.
+    pub fn take_new_error(&mut self) -> bool {
+        std::mem::take(&mut self.new_error)
+    }
+
+    /// Each thread's innermost open call.
+    pub fn open_calls(&self) -> impl Iterator<Item = (ThreadId, &Open)> {
+        self.open.iter().filter_map(|(&thread, open)| Some((thread, open.last()?)))
+    }
+
+    /// Writes again the open calls that have been written already, whose notes may have grown since.
+    pub fn finish(self) {
+        for open in self.open.into_values().flatten() {
+            open.index
+                .into_iter()
+                .for_each(|index| self.store.entry(Entry::Amended { index, body: Arc::new(open.call.body.clone()) }));
+        }
+        self.symbols.finish();
+    }
+}

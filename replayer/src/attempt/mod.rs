@@ -1,0 +1,92 @@
+//! One run of a trace, in a process of its own. One thread reads the trace, and each recorded thread has a worker.
+
+mod arguments;
+mod callbacks;
+mod dispatch;
+mod handles;
+mod host;
+mod machine;
+mod markers;
+mod placed;
+mod survey;
+mod turns;
+mod worker;
+mod writes;
+
+use crate::board::{Board, Mapped};
+use crate::plan::{Message, Plan, Stop};
+use anyhow::Result;
+use driver::Driver;
+use format::Trace;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, Signal};
+use std::path::Path;
+
+/// What all the threads of an attempt share. It lives until the process is killed.
+struct Shared {
+    plan: Plan,
+    trace: Trace,
+    survey: survey::Survey,
+    driver: Driver,
+    board: &'static Board,
+    turns: turns::Turns,
+    handles: handles::Handles,
+    host: host::Host,
+    writes: writes::Writes,
+    callbacks: callbacks::Callbacks,
+    markers: markers::Markers,
+    placed: Option<Mutex<placed::Placed>>,
+    machine_checked: std::sync::Once,
+}
+
+/// The whole life of an attempt's process. Its standard input is the board, and `plan` is what the supervisor wrote.
+pub fn main(plan: &str) -> Result<()> {
+    let plan: Plan = serde_json::from_str(plan)?;
+    let board: &'static Board = Box::leak(Box::new(Mapped::open(std::io::stdin())?));
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // The driver aborts after its core dump, and one of this process would only waste time and space.
+    rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    std::panic::set_hook(Box::new(|panic| {
+        end(board, Stop::Unable { call: None, reason: format!("an internal error: {panic}") })
+    }));
+    end(board, prepare(plan, board).and_then(dispatch::run).err().unwrap_or(Stop::Finished))
+}
+
+fn prepare(plan: Plan, board: &'static Board) -> Result<&'static Shared, Stop> {
+    let unable = |reason: String| Stop::Unable { call: None, reason };
+    let driver = Driver::load().map_err(|error| unable(error.to_string()))?;
+    let arena = if plan.placed { arch::SPARE_ARENA } else { arch::ARENA };
+    driver::arena::steer(&driver, arena)
+        .map_err(|error| unable(format!("the driver's addresses cannot be steered: {error}")))?;
+    let trace = Trace::open(Path::new(&plan.trace))?;
+    let mut survey = survey::Survey::read(&trace)?;
+    Ok(Box::leak(Box::new(Shared {
+        placed: plan.placed.then(|| Mutex::new(placed::Placed::new(&survey.addresses))),
+        callbacks: callbacks::Callbacks::new(std::mem::take(&mut survey.callbacks)),
+        plan,
+        trace,
+        survey,
+        driver,
+        board,
+        turns: Default::default(),
+        handles: Default::default(),
+        host: Default::default(),
+        writes: Default::default(),
+        markers: Default::default(),
+        machine_checked: std::sync::Once::new(),
+    })))
+}
+
+fn say(board: &Board, message: Message) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    board.say(&message);
+}
+
+/// Reports how the attempt ended. The supervisor takes the first such report, and kills the process.
+fn end(board: &Board, stop: Stop) -> ! {
+    say(board, Message::Stop(stop));
+    loop {
+        std::thread::park();
+    }
+}

@@ -1,0 +1,200 @@
+//! Placed replay: allocations are not repeated, and their pages are mapped at their recorded addresses instead.
+//! The gaps between them stay unmapped, so an access that faulted still does.
+
+use super::Shared;
+use super::worker::Job;
+use crate::plan::Stop;
+use calls::cuda::id;
+use calls::op::{Op, Space};
+use calls::{Address, Status};
+use driver::arena::STEP;
+use driver::{Driver, Home};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+const PAGE: u64 = 2 << 20;
+
+struct Mapping {
+    end: u64,
+    /// How many allocations lie in it.
+    users: u32,
+    home: Home,
+}
+
+pub struct Placed {
+    /// The stretches of recorded addresses that have yet to be reserved, by their starts.
+    unreserved: BTreeMap<u64, u64>,
+    mappings: BTreeMap<u64, Mapping>,
+    allocations: BTreeMap<u64, (u64, Space)>,
+    /// Pool memory that has been freed: the end of each range, and an event for its free.
+    freed: BTreeMap<u64, (u64, u64)>,
+}
+
+/// Makes a call that a placed replay does differently. Returns `None` for any other.
+pub(super) fn emulate(shared: &Shared, placed: &Mutex<Placed>, job: &Job, op: &Op) -> Result<Option<Status>, Stop> {
+    let (call, driver) = (&job.call, &shared.driver);
+    let stream = || shared.handles.stream(call.view().stream()).unwrap_or_default().0;
+    let is_ours = |address: Address| placed.lock().holds(address);
+    let status = match *op {
+        // A graph's own memory stays the driver's, and has to come out where it was.
+        _ if job.is_captured => return Ok(None),
+        Op::Alloc { space: Space::Global | Space::ManagedGlobal | Space::Registered | Space::Mapped, .. } => {
+            return Ok(None);
+        }
+        Op::Alloc { .. } if !call.succeeded() => return Ok(None),
+        Op::Alloc { space, region } => {
+            let mut placed = placed.lock();
+            placed.reserve(driver, &region.span()).map_err(|reason| Stop::unable(call.index, reason))?;
+            if space == Space::Pool {
+                placed.follow_frees(driver, region.span(), stream());
+            }
+            if space == Space::Reserved {
+                Status::CUDA_SUCCESS
+            } else {
+                placed.allocate(driver, region.span(), space).err().unwrap_or(Status::CUDA_SUCCESS)
+            }
+        }
+        Op::Release { space: Space::Reserved, .. } => Status::CUDA_SUCCESS,
+        Op::Free(address) if call.row.takes_stream() && is_ours(address) => {
+            placed.lock().free_in_stream(driver, address, stream())
+        }
+        Op::Free(address) if is_ours(address) => {
+            // The real free waits for the device, and a program can hang on that or depend on it.
+            let status = driver.tell(id::cuCtxSynchronize, &[]);
+            placed.lock().free(driver, address);
+            if status.is_fault() { status } else { Status::CUDA_SUCCESS }
+        }
+        // Managed memory is placed as pinned memory, which needs no advice and has no other address.
+        _ if is_advice(call.row.short_name()) && call.succeeded() => Status::CUDA_SUCCESS,
+        _ if call.row.id == id::cuMemHostGetDevicePointer_v2 && is_ours(call.view().arg("p").address()) => {
+            Status::CUDA_SUCCESS
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(status))
+}
+
+fn is_advice(name: &str) -> bool {
+    ["cuMemAdvise", "cuMemPrefetch", "cuMemDiscard", "cuStreamAttachMem", "cuPointerSetAttribute"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+impl Placed {
+    /// `steps` are the starts of the arena's steps that the trace uses.
+    pub fn new(steps: &BTreeSet<u64>) -> Placed {
+        let mut unreserved = BTreeMap::new();
+        for &step in steps {
+            let joined = unreserved.last_key_value().filter(|&(_, &end)| end == step).map_or(step, |(&start, _)| start);
+            unreserved.insert(joined, step.saturating_add(STEP));
+        }
+        Placed { unreserved, mappings: BTreeMap::new(), allocations: BTreeMap::new(), freed: BTreeMap::new() }
+    }
+
+    fn holds(&self, address: Address) -> bool {
+        self.allocations.range(..=address.0).next_back().is_some_and(|(_, &(end, _))| address.0 < end)
+    }
+
+    fn reserve(&mut self, driver: &Driver, range: &Range<u64>) -> Result<(), String> {
+        let Some((&start, &end)) =
+            self.unreserved.range(..=range.start).next_back().filter(|&(_, &end)| end > range.start)
+        else {
+            return Ok(());
+        };
+        self.unreserved.remove(&start);
+        match driver.ask::<u64>(id::cuMemAddressReserve, &[end - start, 0, start, 0]) {
+            Ok(got) if got == start => Ok(()),
+            _ => Err(format!(
+                "its address moved, and the driver cannot reserve the recorded one, {}",
+                Address(range.start)
+            )),
+        }
+    }
+
+    fn allocate(&mut self, driver: &Driver, range: Range<u64>, space: Space) -> Result<(), Status> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        // A context that was reset freed its memory without a call for each allocation.
+        let stale: Vec<u64> = self
+            .allocations
+            .range(..range.end)
+            .rev()
+            .take_while(|(_, (end, _))| *end > range.start)
+            .map(|(&start, _)| start)
+            .collect();
+        stale.into_iter().for_each(|start| self.free(driver, Address(start)));
+        let device = driver.ask::<i32>(id::cuCtxGetDevice, &[]).unwrap_or(0);
+        let home = if space.is_shared() { Home::Host } else { Home::Device(device) };
+        let (mut at, end) = (range.start / PAGE * PAGE, range.end.next_multiple_of(PAGE));
+        while at < end {
+            match self.mappings.range_mut(..=at).next_back().filter(|(_, mapping)| mapping.end > at) {
+                Some((_, mapping)) if mapping.home == home || mapping.users > 0 => {
+                    mapping.users += 1;
+                    at = mapping.end;
+                }
+                Some((&start, _)) => self.unmap(driver, start),
+                None => {
+                    // A page that is only partly this allocation's is mapped by itself, so that a neighbour can keep it.
+                    let whole_end = if at < range.start { at + PAGE } else { (range.end / PAGE * PAGE).max(at + PAGE) };
+                    let until = self.mappings.range(at..).next().map_or(end, |(&next, _)| next).min(whole_end);
+                    driver.map_pages(at..until, home, device)?;
+                    self.mappings.insert(at, Mapping { end: until, users: 1, home });
+                    at = until;
+                }
+            }
+        }
+        self.allocations.insert(range.start, (range.end, space));
+        Ok(())
+    }
+
+    /// Takes an allocation out of its mappings, and returns the starts of those that are now empty.
+    fn leave(&mut self, address: Address) -> Vec<u64> {
+        let Some((end, _)) = self.allocations.remove(&address.0) else { return Vec::new() };
+        let own = self.mappings.range_mut(..end).rev().take_while(|(_, mapping)| mapping.end > address.0);
+        own.filter_map(|(&start, mapping)| {
+            mapping.users = mapping.users.saturating_sub(1);
+            (mapping.users == 0).then_some(start)
+        })
+        .collect()
+    }
+
+    fn free(&mut self, driver: &Driver, address: Address) {
+        self.leave(address).into_iter().for_each(|start| self.unmap(driver, start));
+    }
+
+    fn unmap(&mut self, driver: &Driver, start: u64) {
+        if let Some(mapping) = self.mappings.remove(&start) {
+            driver.tell(id::cuMemUnmap, &[start, mapping.end - start]);
+        }
+    }
+
+    /// A pool keeps its pages, and work that is still queued may be using them.
+    fn free_in_stream(&mut self, driver: &Driver, address: Address, stream: u64) -> Status {
+        const NO_TIMING: u64 = 2;
+        let end = self.allocations.get(&address.0).map_or(address.0, |&(end, _)| end);
+        self.leave(address);
+        let event = match driver.ask(id::cuEventCreate, &[NO_TIMING]) {
+            Ok(event) => event,
+            Err(status) => return status,
+        };
+        self.freed.insert(address.0, (end, event));
+        driver.tell(id::cuEventRecord, &[event, stream])
+    }
+
+    /// An allocation follows each free whose memory it reuses.
+    fn follow_frees(&mut self, driver: &Driver, range: Range<u64>, stream: u64) {
+        let reused = self.freed.range(..range.end).rev().take_while(|(_, (end, _))| *end > range.start);
+        for (start, (end, event)) in reused.map(|(&start, &freed)| (start, freed)).collect::<Vec<_>>() {
+            driver.tell(id::cuStreamWaitEvent, &[stream, event, 0]);
+            self.freed.remove(&start);
+            let rest: Vec<Range<u64>> =
+                [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty()).collect();
+            if rest.is_empty() && self.freed.range(..).all(|(_, &(_, other))| other != event) {
+                driver.tell(id::cuEventDestroy_v2, &[event]);
+            }
+            self.freed.extend(rest.into_iter().map(|rest| (rest.start, (rest.end, event))));
+        }
+    }
+}

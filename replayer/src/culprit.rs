@@ -1,0 +1,215 @@
+//! Finds the work at fault, by means that keep a race alive for as long as possible.
+
+use crate::plan::{Probe, Stop};
+use crate::supervisor::Attempt;
+use crate::verdict::Runner;
+use analysis::{Allocation, KernelRun, Model};
+use anyhow::Result;
+use calls::op::Work;
+use calls::order::{Placement, Stamp};
+use calls::{Address, CallIndex};
+use format::{Call, Trace};
+use images::SourceLine;
+use images::coredump::Running;
+use std::collections::VecDeque;
+
+/// How often each probe is tried for a failure that comes every time, and at most for a rare one.
+const TRIES: (u32, u32) = (2, 24);
+/// Only this many of the latest unfinished pieces of work are considered.
+const MAX_CANDIDATES: usize = 1 << 16;
+
+/// A piece of work that was running when the replay failed.
+#[derive(Clone, Debug)]
+pub struct Culprit {
+    pub call: Call,
+    /// `None` if the work is no kernel, or is a graph and nothing says which of its kernels.
+    pub kernel: Option<KernelRun>,
+    /// Each of the kernel's parameters that is or holds a pointer: its position, the pointer, and where that leads.
+    pub pointers: Vec<(usize, Address, Allocation)>,
+    pub exception: Option<String>,
+    pub source: Option<SourceLine>,
+    /// Other launches had the same kernel and parameters, and nothing tells them apart.
+    pub ambiguous: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Located {
+    pub culprit: Culprit,
+    /// Other work that was running too.
+    pub others: Vec<Culprit>,
+}
+
+struct Candidate {
+    call: Call,
+    stamp: Stamp,
+    kernels: Vec<KernelRun>,
+}
+
+/// `rarity` is how many runs it took to see the failure once.
+pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Result<Option<Located>> {
+    let is_hang = match first.stop {
+        Stop::Fault { .. } => false,
+        Stop::Hang { .. } => true,
+        _ => return Ok(None),
+    };
+    // With no work in flight the call itself is stuck, and more attempts would show nothing.
+    if unfinished(runner.trace, first)?.is_empty() {
+        return Ok(None);
+    }
+    let probes: &[Probe] =
+        if is_hang { &[Probe::Markers, Probe::Dump] } else { &[Probe::Markers, Probe::Dump, Probe::Serial] };
+    for &probe in probes {
+        for _ in 0..(TRIES.0 * rarity * if rarity > 1 { 2 } else { 1 }).min(TRIES.1) {
+            let mut attempt = runner.attempt("finding the culprit", probe)?;
+            let has_faulted = attempt.dumped.iter().any(|kernel| kernel.exception.is_some());
+            match attempt.stop {
+                Stop::Hang { .. } if is_hang => {}
+                Stop::Fault { call, .. } if !is_hang && probe == Probe::Serial => attempt.running.extend(call),
+                Stop::Fault { .. } if !is_hang => {}
+                Stop::Crash { .. } if !is_hang && has_faulted => {}
+                Stop::Unable { .. } | Stop::Crash { .. } => break,
+                _ => continue,
+            }
+            match identify(runner.trace, &attempt)? {
+                Some(located) => return Ok(Some(located)),
+                None => break,
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The work that the attempt had queued and not seen finish, with that which its markers name.
+fn unfinished(trace: &Trace, attempt: &Attempt) -> Result<Vec<Candidate>> {
+    // Other threads go on for a moment after one has failed, but their waits prove nothing any more.
+    let stopped_at = match &attempt.stop {
+        Stop::Fault { call, .. } | Stop::Crash { call, .. } => *call,
+        Stop::Hang { waiting, .. } => waiting.iter().min().copied(),
+        _ => None,
+    };
+    let (mut model, mut candidates) = (Model::default(), VecDeque::<Candidate>::new());
+    let mut marked = Vec::new();
+    for call in trace.calls() {
+        let mut call = call?;
+        if call.index > attempt.reached {
+            break;
+        }
+        if stopped_at.is_some_and(|stopped_at| call.index >= stopped_at)
+            || call.body.result.is_some_and(calls::Status::is_fault)
+        {
+            call.end_ns = None;
+            std::sync::Arc::make_mut(&mut call.body).result.take_if(|result| result.is_fault());
+        }
+        let step = model.step(&call);
+        if let Placement::Queued(stamp) = step.placement {
+            let candidate = Candidate { kernels: step.kernels, call: call.clone(), stamp };
+            if attempt.running.contains(&call.index) { marked.push(candidate) } else { candidates.push_back(candidate) }
+        }
+        while candidates.len() > MAX_CANDIDATES
+            || candidates.front().is_some_and(|oldest| model.order.is_finished(oldest.stamp))
+        {
+            candidates.pop_front();
+        }
+    }
+    marked.extend(candidates.into_iter().filter(|candidate| !model.order.is_finished(candidate.stamp)));
+    Ok(marked)
+}
+
+fn identify(trace: &Trace, attempt: &Attempt) -> Result<Option<Located>> {
+    let mut candidates = unfinished(trace, attempt)?;
+    let is_marked = |candidate: &Candidate| attempt.running.contains(&candidate.call.index);
+    let has_markers = candidates.iter().any(is_marked);
+    if has_markers {
+        candidates.retain(is_marked);
+    }
+    let has_faulted = attempt.dumped.iter().any(|kernel| kernel.exception.is_some());
+    let dumped = attempt.dumped.iter().filter(|kernel| kernel.exception.is_some() || !has_faulted);
+    let mut found: Vec<Culprit> = dumped.filter_map(|running| match_dumped(trace, &candidates, running)).collect();
+    if !has_faulted {
+        found.sort_by_key(|culprit| culprit.call.index);
+    }
+    // A launch that is stuck on the host has its first marker written, and has not started.
+    let is_stuck = |call: &Call| matches!(&attempt.stop, Stop::Hang { waiting, .. } if waiting.contains(&call.index));
+    let mut rest: Vec<&Candidate> = candidates
+        .iter()
+        .filter(|candidate| has_markers && found.iter().all(|known| known.call.index != candidate.call.index))
+        .collect();
+    rest.sort_by_key(|candidate| (is_stuck(&candidate.call), candidate.call.index));
+    let is_unclear = found.is_empty() && rest.len() > 1 && !matches!(attempt.stop, Stop::Hang { .. });
+    if is_unclear {
+        return Ok(None);
+    }
+    found.extend(
+        rest.into_iter()
+            .map(|candidate| culprit(candidate, candidate.kernels.first().filter(|_| candidate.kernels.len() == 1))),
+    );
+    resolve_pointers(trace, &mut found)?;
+    let mut found = found.into_iter();
+    Ok(found.next().map(|culprit| Located { culprit, others: found.collect() }))
+}
+
+fn culprit(candidate: &Candidate, kernel: Option<&KernelRun>) -> Culprit {
+    Culprit {
+        call: candidate.call.clone(),
+        kernel: kernel.cloned(),
+        pointers: Vec::new(),
+        exception: None,
+        source: None,
+        ambiguous: false,
+    }
+}
+
+/// The earliest launch that has the dumped kernel's name and, if any has, its parameters.
+fn match_dumped(trace: &Trace, candidates: &[Candidate], running: &Running) -> Option<Culprit> {
+    let is_named = |run: &KernelRun| trace.kernels.get(&run.kernel).is_some_and(|kernel| kernel.name == running.kernel);
+    let runs = candidates.iter().flat_map(|candidate| candidate.kernels.iter().map(move |run| (candidate, run)));
+    let mut matches: Vec<(&Candidate, &KernelRun)> = runs.filter(|(_, run)| is_named(run)).collect();
+    let is_exact = |&(candidate, run): &(&Candidate, &KernelRun)| {
+        let own = params(run.node.as_deref().unwrap_or(&candidate.call));
+        let layout = trace.kernels.get(&run.kernel).and_then(|kernel| kernel.params.as_deref()).unwrap_or_default();
+        layout
+            .iter()
+            .map(|&(offset, size)| offset as usize..offset as usize + size as usize)
+            .all(|range| own.get(range.clone()) == running.params.get(range))
+    };
+    if matches.iter().any(is_exact) {
+        matches.retain(is_exact);
+    }
+    let &(candidate, run) = matches.iter().min_by_key(|(candidate, _)| candidate.call.index)?;
+    let (exception, source) = (running.exception.clone(), running.source.clone());
+    Some(Culprit { exception, source, ambiguous: matches.len() > 1, ..culprit(candidate, Some(run)) })
+}
+
+fn params(call: &Call) -> &[u8] {
+    if let Some(Work::Kernel(launch)) = call.view().op().work() { launch.params } else { &[] }
+}
+
+impl Culprit {
+    /// The kernel's parameters, each as its bytes.
+    pub fn arguments<'a>(&'a self, trace: &'a Trace) -> Vec<&'a [u8]> {
+        let Some(run) = &self.kernel else { return Vec::new() };
+        let params = params(run.node.as_deref().unwrap_or(&self.call));
+        let layout = trace.kernels.get(&run.kernel).and_then(|kernel| kernel.params.as_deref()).unwrap_or_default();
+        layout.iter().filter_map(|&(offset, size)| params.get(offset as usize..)?.get(..size as usize)).collect()
+    }
+}
+
+/// Looks up each culprit's pointers as things stood when it was queued.
+fn resolve_pointers(trace: &Trace, culprits: &mut [Culprit]) -> Result<()> {
+    let last = culprits.iter().map(|culprit| culprit.call.index).max().unwrap_or(CallIndex(0));
+    let mut model = Model::default();
+    for call in trace.calls().take_while(|call| !call.as_ref().is_ok_and(|call| call.index > last)) {
+        let call = call?;
+        model.step(&call);
+        for culprit in culprits.iter_mut().filter(|culprit| culprit.call.index == call.index) {
+            let arguments = culprit.arguments(trace).into_iter().enumerate();
+            let words = arguments.flat_map(|(position, bytes)| {
+                bytes.as_chunks().0.iter().map(move |word| (position, Address(u64::from_le_bytes(*word))))
+            });
+            culprit.pointers = words
+                .filter_map(|(position, word)| Some((position, word, model.allocations.find(word)?.clone())))
+                .collect();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! What the supervisor tells an attempt, and what the attempt says back.
+
+use calls::{CallIndex, Status};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub trace: OsString,
+    pub hang_after_ns: u64,
+    /// Map the recorded pages at their recorded addresses, instead of repeating the allocation calls.
+    pub placed: bool,
+    pub probe: Probe,
+    pub allow_mps: bool,
+}
+
+/// What an attempt adds in order to find the work at fault, from least to most disturbing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Probe {
+    None,
+    /// The driver's core dump names the kernel and the line.
+    Dump,
+    /// As well, each stream writes a marker before and after each piece of work.
+    Markers,
+    /// Each piece of work is waited for.
+    Serial,
+}
+
+/// Why an attempt ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stop {
+    /// It made every call that it could, and the GPU finished.
+    Finished,
+    /// Device work failed. `call` reported it, or else the final wait did.
+    Fault { call: Option<CallIndex>, status: Status },
+    /// The call that failed in the recording failed in the same way.
+    Error { call: CallIndex, status: Status },
+    /// `overdue` did not return in time; `None` is the final wait. `waiting` are all the calls that were open.
+    Hang { overdue: Option<CallIndex>, waiting: Vec<CallIndex> },
+    /// The attempt's process died.
+    Crash { call: Option<CallIndex>, signal: i32 },
+    /// An allocation did not get its recorded address.
+    Moved { call: CallIndex, reason: String },
+    /// This process has something of its own at a host address that the trace needs. Another one probably will not.
+    Collision { call: CallIndex },
+    /// The replay cannot be faithful from here on. This is never the program's fault.
+    Unable { call: Option<CallIndex>, reason: String },
+}
+
+/// A message from an attempt.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// How this machine differs from the one that recorded.
+    Remark(String),
+    Stop(Stop),
+}
+
+impl Stop {
+    pub fn unable(call: CallIndex, reason: impl ToString) -> Stop {
+        Stop::Unable { call: Some(call), reason: reason.to_string() }
+    }
+}
+
+impl From<format::Error> for Stop {
+    fn from(error: format::Error) -> Stop {
+        Stop::Unable { call: None, reason: format!("the trace {error}") }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the trace says about the process, the driver and the devices.
+
+use crate::thread::Thread;
+use calls::notes::Fact;
+use channel::handshake::Hello;
+use channel::variable;
+use driver::Driver;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+/// Only variables that bear on the GPU are recorded, each by its full name: a prefix would let secrets through.
+const RECORDED_VARIABLES: &str = "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING \
+    CUDA_MODULE_DATA_LOADING CUDA_DEVICE_MAX_CONNECTIONS CUDA_DEVICE_MAX_COPY_CONNECTIONS CUDA_SCALE_LAUNCH_QUEUES \
+    CUDA_FORCE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_PTX_JIT CUDA_DISABLE_JIT CUDA_CACHE_DISABLE CUDA_CACHE_PATH \
+    CUDA_FORCE_PRELOAD_LIBRARIES CUDA_MANAGED_FORCE_DEVICE_ALLOC CUDA_GRAPHS_USE_NODE_PRIORITY CUDA_AUTO_BOOST \
+    CUDA_DEVICE_WAITS_ON_EXCEPTION CUDA_ENABLE_COREDUMP_ON_EXCEPTION CUDA_MPS_PIPE_DIRECTORY \
+    CUDA_MPS_ACTIVE_THREAD_PERCENTAGE CUDA_MPS_PINNED_DEVICE_MEM_LIMIT CUDA_INJECTION64_PATH NVIDIA_VISIBLE_DEVICES \
+    NVIDIA_TF32_OVERRIDE CUBLAS_WORKSPACE_CONFIG PYTORCH_CUDA_ALLOC_CONF PYTORCH_ALLOC_CONF PYTORCH_NO_CUDA_MEMORY_CACHING \
+    OMP_TARGET_OFFLOAD OMP_DEFAULT_DEVICE OMP_NUM_TEAMS OMP_TEAMS_THREAD_LIMIT OMP_NUM_THREADS LD_LIBRARY_PATH";
+
+pub fn hello() -> Hello {
+    let is_wanted =
+        |name: &str| name.starts_with("OFFTRACE_") || variable::JOB.contains(&name) || variable::RANK.contains(&name);
+    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_vec())));
+    Hello {
+        ticks: arch::ticks(),
+        directory: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
+        variables: variables.filter(|(name, _)| is_wanted(name)).collect(),
+    }
+}
+
+pub fn tell(thread: &mut Thread, key: impl Into<String>, value: impl ToString) {
+    thread.fact(&Fact::Context { key: key.into(), value: value.to_string() });
+}
+
+/// What is known before the driver is initialised, which is where it may hang.
+pub fn describe_driver(thread: &mut Thread, driver: &Driver) {
+    for name in RECORDED_VARIABLES.split_whitespace() {
+        if let Some(value) = std::env::var_os(name) {
+            tell(thread, format!("env.{name}"), value.to_string_lossy());
+        }
+    }
+    if let Some(path) = driver.file().and_then(|(_, base)| mapped_file(base as u64)) {
+        tell(thread, "driver.library", path.display());
+    }
+    if let Some(version) = driver.version() {
+        tell(thread, "driver.cuda", version);
+    }
+}
+
+pub fn describe_devices(thread: &mut Thread, driver: &Driver) {
+    let devices = driver.devices();
+    tell(thread, "devices", devices.len());
+    for (ordinal, device) in devices.iter().enumerate() {
+        let properties: [(&str, &dyn ToString); 7] = [
+            ("name", &device.name),
+            ("architecture", &device.architecture),
+            ("multiprocessors", &device.multiprocessors),
+            ("memory", &device.memory),
+            ("compute_mode", &device.compute_mode),
+            ("pageable_memory_access", &device.pageable_memory_access),
+            ("mps", &device.mps),
+        ];
+        properties
+            .into_iter()
+            .for_each(|(key, value)| tell(thread, format!("device.{ordinal}.{key}"), value.to_string()));
+    }
+}
+
+/// The file that is mapped at `start`. The loader's own name for it may be relative, or a link.
+pub fn mapped_file(start: u64) -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let line = maps.split(|&byte| byte == b'\n').find(|line| line.starts_with(format!("{start:08x}-").as_bytes()))?;
+    let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+    Some(std::ffi::OsString::from_vec(path.to_vec()).into())
+}

@@ -1,0 +1,166 @@
+//! The contexts and functions that the program uses: where each came from, and what a launch of it takes.
+
+use crate::thread::Thread;
+use calls::cuda::{Kind, id};
+use calls::notes::{Fact, Kernel, Note};
+use calls::op::Op;
+use calls::shape::Role;
+use calls::{Handle, KernelId, Value, View};
+use driver::Driver;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How to copy a launch's parameters.
+pub struct Layout {
+    pub id: KernelId,
+    pub params: Vec<(u32, u32)>,
+    pub size: usize,
+}
+
+#[derive(Clone)]
+struct Origin {
+    kind: Kind,
+    /// 0 and empty where the call that returned the function did not say.
+    module: Handle,
+    name: String,
+}
+
+#[derive(Default)]
+struct Known {
+    contexts: FxHashSet<Handle>,
+    origins: FxHashMap<Handle, Origin>,
+    layouts: FxHashMap<Handle, Arc<Layout>>,
+    ids: FxHashMap<Kernel, KernelId>,
+}
+
+#[derive(Default)]
+pub struct Handles {
+    known: Mutex<Known>,
+    /// Rises whenever functions may have ceased to exist, since their handles can come back as others.
+    epoch: AtomicU64,
+}
+
+/// One thread's copy of the layouts, so that a launch takes no lock.
+#[derive(Default)]
+pub struct KernelCache {
+    epoch: u64,
+    layouts: FxHashMap<Handle, Arc<Layout>>,
+}
+
+impl KernelCache {
+    #[inline]
+    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
+        let epoch = handles.epoch.load(Relaxed);
+        if self.epoch != epoch {
+            *self = KernelCache { epoch, ..KernelCache::default() };
+        }
+        match self.layouts.entry(function) {
+            std::collections::hash_map::Entry::Occupied(known) => Some(known.into_mut()),
+            std::collections::hash_map::Entry::Vacant(new) => {
+                Some(new.insert(handles.known.lock().layouts.get(&function)?.clone()))
+            }
+        }
+    }
+}
+
+/// Learns the layout of a function that is about to be launched for the first time. Returns false if it is no function.
+#[cold]
+pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool {
+    let handles = &thread.session.handles;
+    adopt_function(thread, driver, function);
+    let origin = handles.known.lock().origins.get(&function).cloned();
+    let kernel = match origin {
+        Some(origin) => driver.kernel(origin.kind, function).unwrap_or(Kernel { name: origin.name, params: None }),
+        None => match driver.kernel(Kind::CUkernel, function) {
+            Some(kernel) => kernel,
+            None => return false,
+        },
+    };
+    let params = kernel.params.clone().unwrap_or_default();
+    let size = params.iter().map(|&(offset, size)| (offset + size) as usize).max().unwrap_or(0);
+    let mut known = handles.known.lock();
+    let next = KernelId(known.ids.len() as u32 + 1);
+    let id = *known.ids.entry(kernel.clone()).or_insert(next);
+    if id == next {
+        thread.fact(&Fact::Kernel(id, kernel));
+    }
+    known.layouts.insert(function, Arc::new(Layout { id, params, size }));
+    true
+}
+
+/// Notes the contexts and functions of a call that has succeeded.
+pub fn observe(thread: &mut Thread, driver: &Driver, view: View, op: &Op) {
+    let handles = &thread.session.handles;
+    match *op {
+        Op::RetainPrimary { context, .. } | Op::CreateContext { context, .. } => {
+            _ = handles.known.lock().contexts.insert(context)
+        }
+        Op::Unload(_) | Op::DestroyContext(_) | Op::ReleasePrimary { .. } => {
+            let mut known = handles.known.lock();
+            if let Op::Unload(module) = *op {
+                known.origins.retain(|_, origin| origin.module != module);
+            }
+            known.layouts.clear();
+            handles.epoch.fetch_add(1, Relaxed);
+            return;
+        }
+        _ => {}
+    }
+    let each_handle = |copy: Value<'_>, followed: bool| -> Vec<(Kind, Handle)> {
+        let fields = copy.fields().map(|(_, value)| value).filter(|value| value.link().is_some() == followed);
+        let kind =
+            |item: Value| if let Role::Handle(kind) = item.shape.role { Some((kind, item.handle())) } else { None };
+        fields.flat_map(Value::items).filter_map(kind).filter(|(_, handle)| handle.0 != 0).collect()
+    };
+    for (kind, handle) in each_handle(view.outputs(), true) {
+        match kind {
+            Kind::CUcontext => adopt_context(thread, driver, handle),
+            Kind::CUfunction | Kind::CUkernel => {
+                let origin = match *op {
+                    Op::GetFunction { module, name, .. } => Origin { kind, module, name: name.text() },
+                    _ => Origin { kind, module: Handle(0), name: String::new() },
+                };
+                handles.known.lock().origins.insert(handle, origin);
+            }
+            _ => {}
+        }
+    }
+    for (kind, handle) in each_handle(view.inputs(), false) {
+        match kind {
+            Kind::CUcontext => adopt_context(thread, driver, handle),
+            Kind::CUfunction => adopt_function(thread, driver, handle),
+            _ => {}
+        }
+    }
+}
+
+/// The CUDA runtime gets a primary context through a private table, and uses it without a visible retain.
+fn adopt_context(thread: &mut Thread, driver: &Driver, context: Handle) {
+    if thread.session.handles.known.lock().contexts.contains(&context) {
+        return;
+    }
+    let is_current = driver.ask(id::cuCtxGetCurrent, &[]) == Ok(context.0);
+    let device =
+        if is_current { driver.ask(id::cuCtxGetDevice, &[]) } else { driver.ask(id::cuCtxGetDevice_v2, &[context.0]) };
+    if let Ok(device) = device {
+        thread.session.handles.known.lock().contexts.insert(context);
+        thread.notes.push(Note::PrimaryContext { context, device });
+    }
+}
+
+/// cuFFT uses functions that no visible call returned.
+fn adopt_function(thread: &mut Thread, driver: &Driver, function: Handle) {
+    if thread.session.handles.known.lock().origins.contains_key(&function) {
+        return;
+    }
+    if let Ok(module) = driver.ask(id::cuFuncGetModule, &[function.0]).map(Handle)
+        && let Some(name) = driver.function_name(Kind::CUfunction, function)
+    {
+        let origin = Origin { kind: Kind::CUfunction, module, name: name.clone() };
+        thread.session.handles.known.lock().origins.insert(function, origin);
+        thread.notes.push(Note::Function { function, module, name });
+    }
+}

@@ -1,0 +1,22 @@
+//! `libofftrace.so`: the part of offtrace that lives inside the recorded program.
+//!
+//! The rules for being there:
+//! - The program behaves as it would without us. No GPU work, no synchronisation, no module loaded early.
+//! - No lock is held across a driver call.
+//! - A call's entry is in shared memory before the driver sees the call.
+//! - If recording fails, the program goes on, after one warning.
+//! - Nothing happens until the first GPU call. A process without one only has its `dlsym` and `_exit` passed on.
+//! - No descriptor stays open, and no signal reaches the program because of us.
+#![allow(unsafe_code)]
+
+mod callbacks;
+mod context;
+mod doors;
+mod handles;
+mod hook;
+mod live;
+mod session;
+mod spawn;
+mod stacks;
+mod thread;
+mod watch;

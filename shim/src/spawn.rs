@@ -1,0 +1,116 @@
+//! Reaches a recorder: the one that `offtrace record` offers, or else one of our own.
+
+use crate::doors;
+use libc::{c_int, c_void};
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::{Path, PathBuf};
+
+pub fn recorder() -> io::Result<UnixStream> {
+    let offered = std::env::var_os(channel::variable::SOCKET)
+        .and_then(|name| SocketAddr::from_abstract_name(name.as_bytes()).ok());
+    if let Some(Ok(socket)) = offered.map(|address| UnixStream::connect_addr(&address)) {
+        return Ok(socket);
+    }
+    let (ours, theirs) = UnixStream::pair()?;
+    let program = find_program()?;
+    start_detached(&program, &theirs)
+        .map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))?;
+    Ok(ours)
+}
+
+/// The `offtrace` that is beside the shim, or in the `bin` beside its folder, or on the path.
+fn find_program() -> io::Result<PathBuf> {
+    static OWN_FILE: std::sync::OnceLock<Option<PathBuf>> = std::sync::OnceLock::new();
+    let own = OWN_FILE.get_or_init(|| {
+        let (base, _) = doors::file_of(find_program as *const () as usize)?;
+        crate::context::mapped_file(base as u64)
+    });
+    let beside =
+        own.iter().filter_map(|file| file.parent()).flat_map(|folder| [folder.to_owned(), folder.join("../bin")]);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = beside.chain(std::env::split_paths(&path).filter(|folder| folder.is_absolute()));
+    let found = folders.map(|folder| folder.join("offtrace")).find(|program| program.is_file());
+    found.ok_or_else(|| io::Error::other("the `offtrace` program is neither beside libofftrace.so nor on the PATH"))
+}
+
+/// Runs `work` with every signal blocked, which a thread or process that it starts inherits.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: both sets are ours, and the thread's mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}
+
+struct Launch {
+    arguments: [*const libc::c_char; 3],
+    environment: Vec<*const libc::c_char>,
+    actions: libc::posix_spawn_file_actions_t,
+    error: c_int,
+}
+
+/// Starts the recorder as a grandchild, through a child that raises no `SIGCHLD` and that `wait` does not see.
+fn start_detached(program: &Path, socket: &UnixStream) -> io::Result<()> {
+    extern "C" fn intermediate(launch: *mut c_void) -> c_int {
+        // SAFETY: the parent thread is suspended until this returns, and lends us the struct.
+        unsafe {
+            let launch = &mut *launch.cast::<Launch>();
+            libc::setsid();
+            let (arguments, environment) = (launch.arguments.as_ptr().cast(), launch.environment.as_ptr().cast());
+            launch.error = libc::posix_spawn(
+                &mut 0,
+                launch.arguments[0],
+                &launch.actions,
+                std::ptr::null(),
+                arguments,
+                environment,
+            );
+        }
+        0
+    }
+
+    let program = CString::new(program.as_os_str().as_bytes())?;
+    // The recorder needs its own libraries to load, and none of the program's preloads.
+    let libraries = std::env::var_os("LD_LIBRARY_PATH")
+        .map(|path| [OsStr::new("LD_LIBRARY_PATH=").as_bytes(), path.as_bytes()].concat());
+    let libraries = libraries.map(CString::new).transpose()?;
+    let mut stack = vec![0u128; 16 << 10];
+    // SAFETY: the child runs on its own stack, and all that the struct points to outlives it.
+    unsafe {
+        let mut launch = Launch {
+            arguments: [program.as_ptr(), c"recorder".as_ptr(), std::ptr::null()],
+            environment: libraries.iter().map(|variable| variable.as_ptr()).chain([std::ptr::null()]).collect(),
+            actions: std::mem::zeroed(),
+            error: 0,
+        };
+        libc::posix_spawn_file_actions_init(&mut launch.actions);
+        libc::posix_spawn_file_actions_adddup2(&mut launch.actions, socket.as_raw_fd(), 0);
+        for output in [1, 2] {
+            libc::posix_spawn_file_actions_addopen(
+                &mut launch.actions,
+                output,
+                c"/dev/null".as_ptr(),
+                libc::O_WRONLY,
+                0,
+            );
+        }
+        let top = stack.as_mut_ptr_range().end.cast();
+        without_signals(|| {
+            match libc::clone(intermediate, top, libc::CLONE_VM | libc::CLONE_VFORK, (&raw mut launch).cast()) {
+                -1 => launch.error = *libc::__errno_location(),
+                child => _ = libc::waitpid(child, std::ptr::null_mut(), libc::__WCLONE),
+            }
+        });
+        libc::posix_spawn_file_actions_destroy(&mut launch.actions);
+        if launch.error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(launch.error)) }
+    }
+}

@@ -1,0 +1,378 @@
+//! Host memory that the GPU reads and writes: what it held, when the host changed it, and what came back.
+//!
+//! A copy's region is hashed when the copy is queued, and again at each wait until the copy has finished ([`copies`]).
+//! Memory that kernels can reach is compared with a shadow copy ([`windows`]). While neither is in play, which is
+//! most of the time in most programs, a launch costs one look at its parameters and takes no lock.
+
+mod blocks;
+mod copies;
+mod windows;
+
+use crate::live;
+use crate::thread::Thread;
+use blocks::{Block, Blocks};
+use calls::content::Digest;
+use calls::graphs::Graphs;
+use calls::notes::{Note, Ticket};
+use calls::op::{Declared, GraphOp, Op, Side, Verb, Work};
+use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
+use calls::{Address, Region, Status, ThreadId, View};
+use copies::Copies;
+use driver::Driver;
+use parking_lot::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+use windows::{Reach, Windows};
+
+/// Uploads up to this size are searched for pointers to host memory, which kernels could then follow.
+const SEARCHED_UPLOAD: u64 = 1 << 20;
+
+/// Polls spend at most one part in this many of their time looking for writes.
+const POLL_SHARE: u32 = 10;
+
+#[derive(Default)]
+pub struct Watch {
+    /// Some work on host memory may be unfinished, so every stream operation has to go through the model.
+    engaged: AtomicBool,
+    capturing: AtomicBool,
+    tickets: AtomicU64,
+    blocks: Blocks,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    order: Order,
+    graphs: Graphs<Vec<Reach>>,
+    copies: Copies,
+    windows: Windows,
+    /// How many calls are under way that may unmap memory without naming it. Nothing is read on spec meanwhile.
+    unmapping: usize,
+    next_poll_look: Option<Instant>,
+}
+
+/// What [`Watch::before`] hands to [`Watch::after`].
+pub enum Interest {
+    None,
+    /// The call has to go through the model.
+    Plain,
+    Wait(Clock),
+    Work(Box<Queued>),
+    Free(Block),
+    Unmapping,
+}
+
+pub struct Queued {
+    /// The host memory that a kernel or a graph can touch.
+    reaches: Vec<Reach>,
+    uploads: Vec<(Region, Residence)>,
+    downloads: Vec<(Region, Residence)>,
+    blocking: Blocking,
+    /// The work that has finished if the call blocks.
+    ahead: Clock,
+    /// The work goes into a graph, and does not run now.
+    deferred: bool,
+}
+
+impl Interest {
+    pub fn is_none(&self) -> bool {
+        matches!(self, Interest::None)
+    }
+}
+
+impl Watch {
+    pub fn is_engaged(&self) -> bool {
+        self.engaged.load(Relaxed)
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.capturing.load(Relaxed)
+    }
+
+    /// Looks at a call that is about to be made.
+    #[inline]
+    pub fn before(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
+        match view.row.verb {
+            Verb::None => Interest::None,
+            Verb::Launch if !self.is_engaged() && !self.blocks.may_hold_any(view.input) => Interest::None,
+            _ => self.before_op(thread, driver, view),
+        }
+    }
+
+    fn before_op(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
+        let op = view.op();
+        match op {
+            _ if op.work().is_some() => self.before_work(thread, driver, view, &op),
+            Op::Wait(_) | Op::Record { .. } | Op::Hold { .. } if !self.is_engaged() => Interest::None,
+            Op::Wait(scope) => self.with_state(|state| {
+                let awaited = state.order.awaited(thread.id, view.stream(), scope);
+                if !view.row.verb.is_poll() {
+                    state.look_for_late_writes(thread, false);
+                } else if state.next_poll_look.is_none_or(|next| Instant::now() >= next) {
+                    let start = Instant::now();
+                    state.look_for_late_writes(thread, false);
+                    state.next_poll_look = Some(start + (start.elapsed() * POLL_SHARE).max(Duration::from_micros(20)));
+                }
+                Interest::Wait(awaited)
+            }),
+            Op::Free(address) => match self.blocks.remove(address) {
+                Some(block) => self.with_state(|state| {
+                    state.look_for_late_writes(thread, false);
+                    state.forget(&block);
+                    Interest::Free(block)
+                }),
+                None => self.before_stall(thread),
+            },
+            Op::DestroyContext(_) | Op::ReleasePrimary { .. } | Op::Unload(_) => self.with_state(|state| {
+                state.look_for_late_writes(thread, false);
+                state.unmapping += 1;
+                Interest::Unmapping
+            }),
+            Op::Load { .. } => self.before_stall(thread),
+            _ => Interest::Plain,
+        }
+    }
+
+    /// Frees and loads may wait for the whole device, and so for a kernel that waits for the host.
+    fn before_stall(&self, thread: &mut Thread) -> Interest {
+        if self.is_engaged() {
+            self.with_state(|state| state.look_for_late_writes(thread, false));
+        }
+        Interest::Plain
+    }
+
+    fn before_work(&self, thread: &mut Thread, driver: &Driver, view: View, op: &Op) -> Interest {
+        let work = op.work().unwrap_or(&Work::Other);
+        let (mut reaches, mut uploads, mut downloads) = (Vec::new(), Vec::new(), Vec::new());
+        let mut sides: Vec<(usize, Residence)> = Vec::new();
+        match work {
+            Work::Kernel(launch) => reaches.extend(self.blocks.pointed_into(launch.words())),
+            Work::Words(addresses) => {
+                reaches.extend(self.blocks.pointed_into(addresses.iter().map(|address| address.0)))
+            }
+            Work::Fill(region) => {
+                downloads.extend(self.blocks.residence(region.start).map(|residence| (*region, residence)))
+            }
+            Work::Copy(transfers) => {
+                let both = transfers.iter().flat_map(|transfer| [(transfer.from, true), (transfer.to, false)]);
+                for (side, is_source) in both.filter_map(|(side, is_source)| Some((side?, is_source))) {
+                    let residence = self.residence(driver, &side);
+                    sides.push((side.slot, residence));
+                    if residence != Residence::Device && side.region.bytes() > 0 {
+                        if is_source { &mut uploads } else { &mut downloads }.push((side.region, residence));
+                    }
+                }
+            }
+            _ => {}
+        }
+        let is_node = matches!(op, Op::Graph(_));
+        let touches_host = !(reaches.is_empty() && uploads.is_empty() && downloads.is_empty());
+        if !(touches_host || is_node || matches!(work, Work::Graph(_)) || self.is_engaged()) {
+            return Interest::None;
+        }
+        let blocking = order::blocking(view, work, |side| match work {
+            Work::Fill(_) => downloads.first().map_or(Residence::Device, |&(_, residence)| residence),
+            _ => {
+                sides.iter().find(|(slot, _)| *slot == side.slot).map_or(Residence::Device, |&(_, residence)| residence)
+            }
+        });
+        self.with_state(|state| {
+            let deferred =
+                is_node || (state.order.is_capturing() && state.order.capture(thread.id, view.stream()).is_some());
+            // A graph's copies run at each launch, and managed memory changes hands silently: both need a shadow.
+            let mut shadowed = |&mut (region, residence): &mut (Region, Residence)| {
+                let is_shadowed = deferred || residence == Residence::Managed;
+                reaches.extend(is_shadowed.then(|| Reach::copied(region, residence)));
+                is_shadowed
+            };
+            uploads.retain_mut(|upload| !shadowed(upload));
+            downloads.retain_mut(|download| !shadowed(download));
+            let mut ahead = Clock::default();
+            if !deferred {
+                if let Work::Graph(graph) = work {
+                    state.graphs.visit(*graph, |own| reaches.extend(own.iter().cloned()));
+                }
+                if blocking != Blocking::No {
+                    ahead = state.order.ahead(thread.id, view.stream());
+                    state.look_for_late_writes(thread, false);
+                }
+                if state.unmapping == 0 {
+                    let runs_kernels = matches!(work, Work::Kernel(_) | Work::Graph(_));
+                    let State { windows, copies, .. } = state;
+                    windows.before_work(thread, copies, &mut reaches, runs_kernels);
+                    uploads.iter().for_each(|(region, _)| windows.before_upload(thread, copies, *region));
+                }
+            }
+            Interest::Work(Box::new(Queued { reaches, uploads, downloads, blocking, ahead, deferred }))
+        })
+    }
+
+    fn residence(&self, driver: &Driver, side: &Side) -> Residence {
+        match self.blocks.residence(side.region.start) {
+            Some(residence) => residence,
+            None if side.declared == Declared::Device => Residence::Device,
+            None => driver.residence(side.region.start),
+        }
+    }
+
+    /// Looks at a call that has returned.
+    pub fn after(&self, thread: &mut Thread, driver: &Driver, view: View, status: Status, interest: Interest) {
+        let op = if interest.is_none() { Op::None } else { view.op() };
+        match interest {
+            Interest::None => {}
+            Interest::Unmapping => {
+                let gone = self.blocks.remove_unknown(driver);
+                self.with_state(|state| {
+                    gone.iter().for_each(|block| state.forget(block));
+                    state.unmapping -= 1;
+                    if status.is_ok() {
+                        state.order.apply(thread.id, view, &op);
+                    }
+                });
+            }
+            Interest::Free(block) if !status.is_ok() => self.blocks.insert(block),
+            _ if !status.is_ok() && matches!(op, Op::Graph(GraphOp::EndCapture { .. })) => {
+                self.with_state(|state| _ = state.order.end_capture(thread.id, view.stream()));
+            }
+            _ if !status.is_ok() => {}
+            Interest::Wait(awaited) => self.with_state(|state| state.finish(thread, &awaited)),
+            Interest::Work(queued) => self.after_work(thread, view, &op, *queued),
+            Interest::Plain | Interest::Free(_) => {
+                if let Op::Alloc { space, region } = op
+                    && space.is_shared()
+                {
+                    self.blocks.insert(Block { range: region.span(), space });
+                }
+                if !matches!(op, Op::None | Op::Load { .. } | Op::GetFunction { .. } | Op::Release { .. }) {
+                    self.with_state(|state| {
+                        let placement = state.order.apply(thread.id, view, &op);
+                        state.graphs.apply(&op, placement, || None);
+                    });
+                }
+            }
+        }
+    }
+
+    /// Sources are read only now: the driver has vouched for them, and a copy is already on its way.
+    fn after_work(&self, thread: &mut Thread, view: View, op: &Op, queued: Queued) {
+        let Queued { reaches, uploads, downloads, blocking, mut ahead, deferred } = queued;
+        let is_pageable = |&(_, residence): &(Region, Residence)| residence == Residence::Pageable;
+        let mut hidden = Vec::new();
+        for &(region, _) in uploads.iter().filter(|(region, _)| region.bytes() <= SEARCHED_UPLOAD) {
+            // SAFETY: the driver has accepted the region.
+            unsafe { live::runs(region) }.for_each(|run| hidden.extend(self.blocks.pointed_into_by(run)));
+        }
+        for &(region, _) in uploads.iter().filter(|upload| is_pageable(upload)) {
+            // SAFETY: the driver has just read the region.
+            let content = unsafe { thread.content(region) };
+            thread.notes.push(Note::Upload { region, content });
+        }
+        // A fill is followed like a download, so that it is not taken for the host's write, but it is not compared.
+        let compared = matches!(op, Op::Enqueue(Work::Copy(_)));
+        let (landed, landing): (Vec<_>, Vec<_>) =
+            downloads.into_iter().partition(|_| blocking == Blocking::UntilFinished);
+        for &(region, _) in landed.iter().filter(|_| compared) {
+            // SAFETY: the driver has just written the region.
+            thread.notes.push(Note::Download {
+                region,
+                digest: Digest::of_runs(unsafe { live::runs(region) }),
+                issued: None,
+            });
+        }
+        self.with_state(|state| {
+            state.windows.hide(hidden);
+            let placement = state.order.apply(thread.id, view, op);
+            if deferred {
+                return state.graphs.apply(op, placement, || Some(reaches).filter(|reaches| !reaches.is_empty()));
+            }
+            let Placement::Queued(stamp) = placement else { return };
+            let mut issued = None;
+            let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
+            state.windows.use_by(&reaches, stamp, &mut ticket);
+            for &(region, _) in uploads.iter().filter(|upload| !is_pageable(upload)) {
+                let unshadowed = state.windows.outside(region);
+                // SAFETY: the driver has accepted the region.
+                unsafe { state.copies.upload(thread, unshadowed, stamp, ticket()) };
+                state.windows.read_by(region, stamp, ticket());
+            }
+            for (region, _) in landing.into_iter().filter(|download| !is_pageable(download)) {
+                state.copies.download(region, stamp, ticket(), compared);
+            }
+            thread.notes.extend(issued.map(Note::Issued));
+            if blocking == Blocking::UntilFinished {
+                ahead.add(stamp);
+                for &(region, _) in &landed {
+                    state.copies.overwritten(region);
+                    state.windows.delivered(region);
+                }
+            }
+            if blocking != Blocking::No {
+                state.finish(thread, &ahead);
+            }
+        });
+    }
+
+    /// A ticket for a host function that is about to be queued, and the work that it follows if it is in a stream.
+    pub fn expect_callback(&self, thread: ThreadId, view: View) -> (Ticket, Option<Clock>) {
+        let ahead = self.with_state(|state| {
+            let is_queued = view.row.verb == Verb::Callback && state.order.capture(thread, view.stream()).is_none();
+            is_queued.then(|| state.order.ahead(thread, view.stream()))
+        });
+        (self.ticket(), ahead)
+    }
+
+    pub fn callback_starts(&self, thread: &mut Thread, after: Option<&Clock>) {
+        self.with_state(|state| {
+            after.into_iter().for_each(|after| state.finish(thread, after));
+            state.look_for_late_writes(thread, false);
+        });
+    }
+
+    pub fn callback_ends(&self, thread: &mut Thread) {
+        self.with_state(|state| state.look_for_late_writes(thread, true));
+    }
+
+    fn ticket(&self) -> Ticket {
+        Ticket(self.tickets.fetch_add(1, Relaxed))
+    }
+
+    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = work(&mut state);
+        let capturing = state.order.is_capturing();
+        let engaged = capturing || !state.copies.is_empty() || !state.windows.is_empty();
+        // Other threads read these at every launch, so they are written only when they change.
+        for (flag, value) in [(&self.capturing, capturing), (&self.engaged, engaged)] {
+            if flag.load(Relaxed) != value {
+                flag.store(value, Relaxed);
+            }
+        }
+        result
+    }
+}
+
+impl State {
+    /// Records what the host has changed in memory that unfinished work can still read.
+    fn look_for_late_writes(&mut self, thread: &mut Thread, during: bool) {
+        if self.unmapping == 0 {
+            self.copies.look_again(thread, during);
+            self.windows.look_again(thread, &self.copies, during);
+        }
+    }
+
+    /// The program has learnt that this work has finished.
+    fn finish(&mut self, thread: &mut Thread, work: &Clock) {
+        self.order.finish(work);
+        if self.unmapping == 0 {
+            self.copies.finish(thread, &self.order).into_iter().for_each(|region| self.windows.delivered(region));
+            self.windows.finish(thread, &self.order, &self.copies);
+        }
+    }
+
+    fn forget(&mut self, block: &Block) {
+        let region = Region::linear(Address(block.range.start), block.range.end - block.range.start);
+        self.copies.overwritten(region);
+        self.windows.remove(&block.range);
+    }
+}

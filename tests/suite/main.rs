@@ -1,0 +1,112 @@
+//! The checks and benchmarks that need a GPU. `cargo xtask gpu-suite` packs this with all that it runs.
+
+mod bench;
+mod cases;
+mod workloads;
+
+use anyhow::Result;
+use clap::Parser;
+use offtrace_tests::Sandbox;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::Instant;
+
+#[derive(Parser)]
+struct Arguments {
+    /// Run only the checks whose names contain one of these
+    filters: Vec<String>,
+    /// Run the benchmarks instead
+    #[arg(long)]
+    bench: bool,
+    /// How many checks run at once
+    #[arg(long, default_value_t = 6)]
+    jobs: usize,
+    /// Copy each check's traces into this folder
+    #[arg(long, value_name = "FOLDER")]
+    keep: Option<PathBuf>,
+}
+
+/// Returns what it saw, for the table.
+type Body = Box<dyn Fn(&Sandbox) -> Result<String> + Send + Sync>;
+
+pub struct Check {
+    name: String,
+    /// It measures time, or spins, so nothing else may be on the GPU.
+    alone: bool,
+    body: Body,
+}
+
+impl Check {
+    fn new(name: impl Into<String>, body: impl Fn(&Sandbox) -> Result<String> + Send + Sync + 'static) -> Check {
+        Check { name: name.into(), alone: false, body: Box::new(body) }
+    }
+
+    fn alone(self) -> Check {
+        Check { alone: true, ..self }
+    }
+
+    fn run(&self, keep: Option<&Path>) -> bool {
+        let start = Instant::now();
+        let result = sandbox().and_then(|sandbox| {
+            let result = (self.body)(&sandbox);
+            for (folder, trace) in
+                keep.iter().flat_map(|folder| sandbox.traces().into_iter().map(move |trace| (folder, trace)))
+            {
+                std::fs::create_dir_all(folder)?;
+                std::fs::copy(sandbox.path(&trace), folder.join(format!("{}.{trace}", self.name.replace(' ', "-"))))?;
+            }
+            result
+        });
+        let (verdict, detail) = match &result {
+            Ok(detail) => ("ok", detail.clone()),
+            Err(error) => ("FAILED", format!("{:.1500}", format!("{error:#}"))),
+        };
+        println!("{:<34} {verdict:<6} {:5.1} s  {detail}", self.name, start.elapsed().as_secs_f64());
+        result.is_ok()
+    }
+}
+
+/// A file that was packed with this program.
+fn packed(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap_or_default().with_file_name(name)
+}
+
+/// The names, without extensions, of the files in a packed folder.
+fn packed_names(folder: &str) -> Vec<String> {
+    let files = std::fs::read_dir(packed(folder)).into_iter().flatten().flatten();
+    let mut names: Vec<String> = files.filter_map(|file| Some(file.path().file_stem()?.to_str()?.to_owned())).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+fn sandbox() -> Result<Sandbox> {
+    Sandbox::new(&packed("offtrace"))
+}
+
+fn main() -> Result<ExitCode> {
+    let arguments = Arguments::parse();
+    let is_wanted =
+        |name: &str| arguments.filters.is_empty() || arguments.filters.iter().any(|filter| name.contains(filter));
+    if arguments.bench {
+        return bench::run(&is_wanted).map(|()| ExitCode::SUCCESS);
+    }
+    let checks = workloads::checks().into_iter().chain(cases::checks()).filter(|check| is_wanted(&check.name));
+    let (alone, together): (Vec<Check>, Vec<Check>) = checks.partition(|check| check.alone);
+    let (queue, results) = (Mutex::new(together.iter()), Mutex::new(Vec::new()));
+    let run = |check: &Check| {
+        let passed = check.run(arguments.keep.as_deref());
+        results.lock().unwrap().push(passed);
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..arguments.jobs.max(1) {
+            scope.spawn(|| std::iter::from_fn(|| queue.lock().unwrap().next()).for_each(run));
+        }
+    });
+    alone.iter().for_each(run);
+    let results = results.into_inner()?;
+    let failed = results.iter().filter(|&&passed| !passed).count();
+    println!("{} passed, {failed} failed", results.len() - failed);
+    Ok(ExitCode::from(u8::from(failed > 0 || results.is_empty())))
+}
