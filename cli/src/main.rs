@@ -2,10 +2,17 @@
 
 mod daemon;
 mod describe;
+mod diff;
+mod doctor;
 mod dump;
+mod explain;
+mod export;
 mod record;
 mod replay;
 mod shim;
+mod stats;
+mod summary;
+mod view;
 
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
@@ -31,8 +38,20 @@ enum Command {
     Record(record::Arguments),
     /// Run a trace again on this machine's GPU, and name the launch at fault
     Replay(replay::Arguments),
+    /// Say what went wrong, from the traces alone
+    Explain(explain::Arguments),
+    /// Browse traces on a timeline
+    View(view::Arguments),
     /// Print a trace's calls, one a line
     Dump(dump::Arguments),
+    /// Print time and counts for each call, kernel and region
+    Stats(stats::Arguments),
+    /// Show where a bad run first differs from a good one
+    Diff(diff::Arguments),
+    /// Write a trace in another format
+    Export(export::Arguments),
+    /// Check that this machine can record and replay, and that its driver is sane
+    Doctor(doctor::Arguments),
     /// Print the path of libofftrace.so, for LD_PRELOAD
     Shim,
     /// Serve one recorded process. The shim and `record` start this.
@@ -48,6 +67,12 @@ fn main() -> ExitCode {
         Command::Record(arguments) => record::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Dump(arguments) => dump::run(arguments).map(|()| 0),
+        Command::Explain(arguments) => explain::run(arguments),
+        Command::View(arguments) => view::run(arguments),
+        Command::Stats(arguments) => stats::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
         Command::Shim => shim::print().map(|()| 0),
         Command::Recorder => daemon::run().map(|()| 0),
         Command::Attempt { plan } => replayer::attempt::main(&plan).map(|()| 0),

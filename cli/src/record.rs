@@ -1,10 +1,8 @@
 //! `offtrace record`: runs a program with the shim, and starts a recorder for each of its processes that uses the GPU.
 
-use crate::{describe, say, shim};
-use analysis::Recorded;
+use crate::{say, shim, summary};
 use anyhow::{Context, Result};
 use channel::variable;
-use format::text;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -61,7 +59,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     // Only now, because until then the recorder can ask the system how the program ended.
     let status = program.wait()?;
     match traces {
-        Some(traces) => traces.iter().for_each(|path| summarise(path)),
+        Some(traces) => traces.iter().for_each(|path| summary::print(path)),
         None => say("the program made no GPU call, so there is no trace"),
     }
     Ok(imitate(status))
@@ -160,22 +158,6 @@ fn pass_on(signal: Signal, program: Pid) {
     if signal != Signal::CHILD && !((signal == Signal::INT || signal == Signal::QUIT) && in_foreground()) {
         _ = rustix::process::kill_process(program, signal);
     }
-}
-
-fn summarise(path: &Path) {
-    let shown = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path);
-    let result = crate::with_trace(path, |trace| {
-        let size = text::size(std::fs::metadata(path)?.len());
-        say(&format!("recorded {} in {} ({size})", text::count(trace.call_count(), "call"), shown.display()));
-        describe::limits(trace).iter().for_each(|limit| say(limit));
-        let recorded = Recorded::read(trace, |_| {})?;
-        if recorded.failure.is_some() {
-            say(&format!("the program {}", describe::recorded(trace, &recorded)));
-            say(&format!("next: offtrace replay {}", text::shell_word(shown)));
-        }
-        Ok(())
-    });
-    result.unwrap_or_else(|error| say(&format!("{error:#}")));
 }
 
 /// Ends as the program did, so that shells and schedulers see no difference.
