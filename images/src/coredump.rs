@@ -1,6 +1,7 @@
 //! Reads the driver's GPU core dumps. Their layout is in `cudacoredump.h`, which is published with cuda-gdb.
 
 use crate::SourceLine;
+use crate::bytes::number;
 use crate::lines::source_line;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader};
@@ -155,15 +156,6 @@ impl<'a> Dump<'a> {
             Some((image, functions.filter(holds).max_by_key(|symbol| symbol.size())?.name().ok()?.to_owned()))
         })
     }
-}
-
-/// A field of a row. Older drivers write shorter rows, whose missing fields read as 0.
-fn number(row: &[u8], offset: usize, size: usize) -> u64 {
-    row.get(offset..offset + size)
-        .unwrap_or_default()
-        .iter()
-        .rev()
-        .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 /// The meaning of a `CUDBGException_t`.

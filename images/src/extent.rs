@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
-const FAT_MAGIC: u32 = 0xba55_ed50;
-const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+pub(crate) const FAT_MAGIC: u32 = 0xba55_ed50;
+pub(crate) const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 
 /// Reads the memory around an image.
 pub trait Window {

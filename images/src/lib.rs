@@ -1,9 +1,14 @@
 //! Device code and what can be learnt from it, without a GPU.
 #![forbid(unsafe_code)]
 
+mod bytes;
+mod code;
 pub mod coredump;
+mod cubin;
 mod extent;
 mod lines;
+mod ptx;
 
+pub use code::{Code, Kind, Reach, Target, code, kernel_params};
 pub use extent::{Window, extent};
 pub use lines::SourceLine;
