@@ -18,6 +18,9 @@ pub const SPARE_ARENA: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 /// The oldest version of glibc's `dlsym`, which every later glibc keeps.
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
 
+/// Where Debian and Ubuntu keep this processor's libraries.
+pub const MULTIARCH_LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
+
 /// A counter that all cores share and that runs at a constant rate.
 #[inline(always)]
 pub fn ticks() -> u64 {

@@ -76,7 +76,7 @@ verbs! {
     "poll-stream" PollStream, "poll-event" PollEvent,
     "begin-capture" BeginCapture, "end-capture" EndCapture, "capture-info" CaptureInfo,
     "clone-graph" CloneGraph, "update-graph" UpdateGraph, "destroy-graph" DestroyGraph, "child-graph" ChildGraph,
-    "add-node" AddNode, "set-node" SetNode, "enable-node" EnableNode, "list-nodes" ListNodes, "find-node" FindNode,
+    "add-node" AddNode, "add-free-node" AddFreeNode, "set-node" SetNode, "enable-node" EnableNode, "list-nodes" ListNodes, "find-node" FindNode,
     ;
     "alloc-pool" => Verb::Alloc(Space::Pool),
     "alloc-managed" => Verb::Alloc(Space::Managed),
@@ -174,6 +174,8 @@ pub enum Work<'a> {
     Bodies(Vec<Handle>),
     /// A node that allocates.
     Alloc(Region),
+    /// A node that frees.
+    Free,
     Other,
 }
 
@@ -418,6 +420,7 @@ impl<'a> View<'a> {
                 last: self.operand(1).target().items().map(Value::handle).collect(),
             },
             Verb::CloneGraph | Verb::UpdateGraph => GraphOp::Copy { to: handle(0), from: handle(1) },
+            Verb::AddFreeNode => GraphOp::AddNode { graph: handle(0), node: handle(1), work: Work::Free },
             Verb::AddNode => GraphOp::AddNode { graph: handle(0), node: handle(1), work: work() },
             Verb::SetNode => GraphOp::SetNode { exec: optional(0), node: handle(1), work: work() },
             Verb::EnableNode => GraphOp::EnableNode { exec: optional(0), node: handle(1), enabled: handle(2).0 != 0 },
@@ -464,6 +467,7 @@ fn described<'a>(arg: Value<'a>, after: Value<'a>) -> Work<'a> {
             Work::Fill(Region { rows: number("height"), row_pitch: number("pitch"), ..line })
         }
         "CUDA_HOST_NODE_PARAMS" => Work::Callback,
+        "CUDA_MEM_FREE_NODE_PARAMS" => Work::Free,
         "CUDA_CHILD_GRAPH_NODE_PARAMS" => Work::Graph(Handle(number("graph"))),
         "CUDA_CONDITIONAL_NODE_PARAMS" => Work::Bodies(after.field("phGraph_out").items().map(Value::handle).collect()),
         "CUDA_MEM_ALLOC_NODE_PARAMS" => Work::Alloc(Region::linear(after.field("dptr").address(), number("bytesize"))),

@@ -163,6 +163,11 @@ impl Order {
         earlier.lane == lane || self.is_finished(earlier) || self.info(lane).after.covers(earlier)
     }
 
+    /// The other lanes' work that a lane's latest work follows. Work that has finished may be left out.
+    pub fn follows(&self, lane: Lane) -> &Clock {
+        &self.info(lane).after
+    }
+
     /// The lane of a stream, as this thread means it.
     pub fn lane(&mut self, thread: ThreadId, stream: Stream) -> Lane {
         match self.by_stream.get(&self.key(thread, stream)) {

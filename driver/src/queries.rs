@@ -3,6 +3,7 @@
 use crate::Driver;
 use calls::cuda::{Kind, id};
 use calls::notes::Kernel;
+use calls::op::Space;
 use calls::order::Residence;
 use calls::{Address, CallId, Handle, Status};
 use std::ffi::{CStr, c_char};
@@ -103,6 +104,11 @@ impl Driver {
         }
     }
 
+    /// `cuModuleGetGlobal` does not say whether a variable is managed.
+    pub fn true_space(&self, space: Space, start: Address) -> Space {
+        if space == Space::Global && self.residence(start) == Residence::Managed { Space::ManagedGlobal } else { space }
+    }
+
     /// The name of a `CUfunction` or `CUkernel`, given CUDA 12.3 or later.
     pub fn function_name(&self, kind: Kind, function: Handle) -> Option<String> {
         let query = if kind == Kind::CUkernel { id::cuKernelGetName } else { id::cuFuncGetName };
@@ -135,3 +141,4 @@ impl Driver {
 pub trait Answer: Default {}
 impl Answer for i32 {}
 impl Answer for u64 {}
+impl Answer for f32 {}

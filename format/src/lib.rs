@@ -6,11 +6,13 @@ mod container;
 mod events;
 mod reader;
 pub mod text;
+mod timings;
 mod writer;
 
 pub use batch::Batch;
 pub use events::*;
 pub use reader::{Block, Calls, Trace};
+pub use timings::Timings;
 pub use writer::{Checkpoint, Writer};
 
 /// The version that this build writes, and the newest that it reads.

@@ -226,6 +226,21 @@ impl Trace {
         Ok(self.stream(content, |piece| bytes.extend_from_slice(piece))?.then_some(bytes))
     }
 
+    /// All that a copy of the trace needs besides its calls and data.
+    pub fn entries(&self) -> Vec<Entry> {
+        let context = self.context.iter().map(|(key, value)| Fact::Context { key: key.clone(), value: value.clone() });
+        let kernels = self.kernels.iter().map(|(&id, kernel)| Fact::Kernel(id, kernel.clone()));
+        let unknown = self.unknown_entry_points.iter().cloned().map(Fact::UnknownEntryPoint);
+        let mut entries: Vec<Entry> = context.chain(kernels).chain(unknown).map(Entry::Fact).collect();
+        entries.extend(self.threads.iter().map(|(&id, thread)| Entry::Thread(id, thread.clone())));
+        entries.extend(self.frames.iter().map(|(&id, frame)| Entry::Frame(id, frame.clone())));
+        entries.extend(self.stacks.iter().map(|(&id, frames)| Entry::Stack(id, frames.clone())));
+        entries.push(Entry::Counted(self.counted.iter().map(|(&call, &count)| (call, count)).collect()));
+        entries.extend(self.marks.iter().cloned().map(Entry::Mark));
+        entries.extend(self.end.map(|(at_ns, ending)| Entry::End { at_ns, ending }));
+        entries
+    }
+
     /// The digest of every piece, in no order.
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         self.pieces.keys().copied()

@@ -88,6 +88,14 @@ pub fn running(bytes: &[u8]) -> Option<Vec<Running>> {
             source,
         });
     }
+    // A grid whose last warp has exited is gone from the dump, but for the address of its fault.
+    if let Some(fault) =
+        sightings.iter().find(|at| at.exception != 0 && running.iter().all(|kernel| kernel.exception.is_none()))
+        && let Some((image, kernel)) = dump.function_at(fault.pc)
+    {
+        let exception = Some(exception_name(fault.exception).to_owned());
+        running.push(Running { kernel, params: Vec::new(), exception, source: source_line(image, fault.pc) });
+    }
     running.sort_by_key(|kernel| kernel.exception.is_none());
     Some(running)
 }

@@ -36,6 +36,8 @@ pub struct Board {
     pub position: AtomicU64,
     pub same: AtomicU64,
     pub different: AtomicU64,
+    /// How many writes were made for a kernel that might yet have made them itself.
+    pub forced: AtomicU64,
     differences: [[AtomicU64; 3]; MAX_DIFFERENCES],
     text_len: AtomicUsize,
     text: [AtomicU8; 64 << 10],

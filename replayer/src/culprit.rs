@@ -14,7 +14,7 @@ use images::coredump::Running;
 use std::collections::VecDeque;
 
 /// How often each probe is tried for a failure that comes every time, and at most for a rare one.
-const TRIES: (u32, u32) = (2, 24);
+const TRIES: (u32, u32) = (8, 40);
 /// Only this many of the latest unfinished pieces of work are considered.
 const MAX_CANDIDATES: usize = 1 << 16;
 
@@ -59,14 +59,13 @@ pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Resul
     let probes: &[Probe] =
         if is_hang { &[Probe::Markers, Probe::Dump] } else { &[Probe::Markers, Probe::Dump, Probe::Serial] };
     for &probe in probes {
-        for _ in 0..(TRIES.0 * rarity * if rarity > 1 { 2 } else { 1 }).min(TRIES.1) {
+        for _ in 0..TRIES.0.saturating_mul(rarity).min(TRIES.1) {
             let mut attempt = runner.attempt("finding the culprit", probe)?;
-            let has_faulted = attempt.dumped.iter().any(|kernel| kernel.exception.is_some());
             match attempt.stop {
                 Stop::Hang { .. } if is_hang => {}
                 Stop::Fault { call, .. } if !is_hang && probe == Probe::Serial => attempt.running.extend(call),
                 Stop::Fault { .. } if !is_hang => {}
-                Stop::Crash { .. } if !is_hang && has_faulted => {}
+                Stop::Crash { .. } if !is_hang && attempt.has_dumped => {}
                 Stop::Unable { .. } | Stop::Crash { .. } => break,
                 _ => continue,
             }

@@ -9,6 +9,7 @@ mod culprit;
 mod plan;
 mod report;
 mod supervisor;
+mod timings;
 mod verdict;
 
 pub use culprit::{Culprit, Located};

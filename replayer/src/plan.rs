@@ -7,7 +7,11 @@ use std::ffi::OsString;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub trace: OsString,
+    /// Where the attempt may leave files.
+    pub folder: OsString,
     pub hang_after_ns: u64,
+    /// How many times longer than usual a kernel gets to make a write that may have been the host's.
+    pub patience: u32,
     /// Map the recorded pages at their recorded addresses, instead of repeating the allocation calls.
     pub placed: bool,
     pub probe: Probe,
@@ -24,6 +28,8 @@ pub enum Probe {
     Markers,
     /// Each piece of work is waited for.
     Serial,
+    /// Each piece of work is timed.
+    Stopwatch,
 }
 
 /// Why an attempt ended.
@@ -53,6 +59,13 @@ pub enum Message {
     /// How this machine differs from the one that recorded.
     Remark(String),
     Stop(Stop),
+}
+
+impl Plan {
+    /// Where a [`Probe::Stopwatch`] leaves its measurements.
+    pub fn durations(&self) -> std::path::PathBuf {
+        std::path::Path::new(&self.folder).join("durations")
+    }
 }
 
 impl Stop {

@@ -40,6 +40,7 @@ pub struct Report {
     pub unable: Option<(Option<CallIndex>, String)>,
     /// False if this machine, or the file, is unfit for any replay.
     pub has_started: bool,
+    pub timings: Option<format::Timings>,
     pub placed: bool,
     pub remarks: Vec<String>,
 }

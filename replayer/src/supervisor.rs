@@ -50,6 +50,11 @@ pub struct Attempt {
     pub running: Vec<CallIndex>,
     /// By the core dump, if it wrote one.
     pub dumped: Vec<Running>,
+    /// It wrote a core dump, whether or not that could be read.
+    pub has_dumped: bool,
+    pub forced: u64,
+    /// How long each call's work took, if that was measured.
+    pub durations: Vec<(CallIndex, u64)>,
     pub remarks: Vec<String>,
 }
 
@@ -62,6 +67,7 @@ struct Watched {
 pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<Attempt> {
     let (board, memory) = Mapped::create().context("cannot share memory with the replay")?;
     let folder = tempfile::Builder::new().prefix("offtrace-").tempdir().context("cannot make a temporary folder")?;
+    let plan = &Plan { folder: folder.path().into(), ..plan.clone() };
     let mut command = command(trace, plan, folder.path())?;
     // What kernels print must not end up in a JSON report.
     let log = std::fs::File::create(folder.path().join("log"))?;
@@ -83,7 +89,12 @@ pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<
             watched.child.id()
         ));
     }
+    let durations = std::fs::read(plan.durations()).unwrap_or_default();
+    let pair = |[call, ns]: &[[u8; 8]; 2]| (CallIndex(u64::from_le_bytes(*call)), u64::from_le_bytes(*ns));
     Ok(Attempt {
+        has_dumped: watched.path("core").exists(),
+        forced: board.forced.load(Relaxed),
+        durations: durations.as_chunks().0.as_chunks().0.iter().map(pair).collect(),
         stop,
         same: board.same.load(Relaxed),
         different: board.different.load(Relaxed),

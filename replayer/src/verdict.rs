@@ -19,8 +19,12 @@ const WITNESSES: usize = 3;
 /// Each new process has its own memory elsewhere, so a collision seldom repeats.
 const COLLISION_RETRIES: u32 = 4;
 
+const PATIENT: u32 = 50;
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// Make one more run, which measures how long the GPU takes over each piece of work.
+    pub timings: bool,
     /// `None` makes one run, and more if a recorded failure does not come back.
     pub runs: Option<u32>,
     /// `None` takes the recording's.
@@ -52,6 +56,7 @@ impl Runner<'_> {
                 supervisor::run(self.trace, &plan, &mut |call| (self.progress)(Progress { doing, call }))?;
             let new: Vec<String> = attempt.remarks.drain(..).filter(|remark| !self.remarks.contains(remark)).collect();
             self.remarks.extend(new);
+            let is_doubtful = attempt.forced > 0 && (attempt.different > 0 || attempt.stop != Stop::Finished);
             attempt.stop = match attempt.stop {
                 Stop::Moved { call, reason } if !plan.placed => {
                     if probe == Probe::None {
@@ -60,6 +65,11 @@ impl Runner<'_> {
                         self.plan.placed = true;
                     }
                     plan.placed = true;
+                    continue;
+                }
+                // On a busy GPU a kernel can be so late that the replay makes its writes for it, and it then makes them again.
+                Stop::Finished | Stop::Fault { .. } if is_doubtful && plan.patience < PATIENT => {
+                    (plan.patience, self.plan.patience) = (PATIENT, PATIENT);
                     continue;
                 }
                 Stop::Collision { .. } if collisions < COLLISION_RETRIES => {
@@ -95,6 +105,8 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         options.hang_after.map(|limit| limit.as_nanos() as u64).or(recorded_limit).unwrap_or(60_000_000_000);
     let plan = Plan {
         trace: path.into(),
+        folder: Default::default(),
+        patience: 1,
         hang_after_ns,
         placed: options.placed,
         probe: Probe::None,
@@ -129,6 +141,7 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         readbacks: Readbacks { same: attempt.same, different: attempt.different },
         first_difference: attempt.differences.first().map(|difference| difference.call),
         located: None,
+        timings: None,
         suspicion: None,
         unable: None,
         has_started: !matches!(attempt.stop, Stop::Unable { call: None, .. }),
@@ -148,6 +161,10 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
     }
     if report.unable.is_some() {
         (report.outcome, report.failed) = (Outcome::NotReproduced, 0);
+    }
+    if options.timings && report.unable.is_none() {
+        let durations = runner.attempt("timing", Probe::Stopwatch)?.durations;
+        report.timings = Some(crate::timings::lay_out(trace, durations)?);
     }
     (report.placed, report.remarks) = (runner.plan.placed, runner.remarks);
     Ok(report)

@@ -18,6 +18,8 @@ const RECORDED_VARIABLES: &str = "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER CUDA_LA
     NVIDIA_TF32_OVERRIDE CUBLAS_WORKSPACE_CONFIG PYTORCH_CUDA_ALLOC_CONF PYTORCH_ALLOC_CONF PYTORCH_NO_CUDA_MEMORY_CACHING \
     OMP_TARGET_OFFLOAD OMP_DEFAULT_DEVICE OMP_NUM_TEAMS OMP_TEAMS_THREAD_LIMIT OMP_NUM_THREADS LD_LIBRARY_PATH";
 
+const SYSTEM_LIBRARIES: [&str; 3] = ["/usr/lib", "/usr/lib64", arch::MULTIARCH_LIBRARIES];
+
 pub fn hello() -> Hello {
     let is_wanted =
         |name: &str| name.starts_with("OFFTRACE_") || variable::JOB.contains(&name) || variable::RANK.contains(&name);
@@ -40,8 +42,21 @@ pub fn describe_driver(thread: &mut Thread, driver: &Driver) {
             tell(thread, format!("env.{name}"), value.to_string_lossy());
         }
     }
-    if let Some(path) = driver.file().and_then(|(_, base)| mapped_file(base as u64)) {
+    let loaded = driver.file().and_then(|(_, base)| mapped_file(base as u64));
+    if let Some(path) = &loaded {
         tell(thread, "driver.library", path.display());
+    }
+    let path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(SYSTEM_LIBRARIES.map(PathBuf::from));
+    let mut copies: Vec<PathBuf> = folders
+        .flat_map(|folder| ["libcuda.so.1", "libcuda.so"].map(|name| folder.join(name).canonicalize()))
+        .flatten()
+        .collect();
+    copies.sort();
+    copies.dedup();
+    copies.retain(|copy| Some(copy) != loaded.as_ref());
+    if let Some(copies) = std::env::join_paths(&copies).ok().filter(|copies| !copies.is_empty()) {
+        tell(thread, "driver.copies", copies.display());
     }
     if let Some(version) = driver.version() {
         tell(thread, "driver.cuda", version);

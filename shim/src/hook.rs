@@ -5,7 +5,7 @@ use crate::watch::Interest;
 use crate::{callbacks, context, doors, handles, live, stacks};
 use calls::capture::Phase;
 use calls::cuda::{self, Kind, id};
-use calls::op::Verb;
+use calls::op::{Space, Verb};
 use calls::shape::{Flow, Role};
 use calls::{CallId, Class, Row, StackId, Status, View};
 use channel::{Board, Header};
@@ -64,6 +64,7 @@ pub unsafe fn intercept(id: CallId, entry: usize, words: &[u64], call: &dyn Fn(u
         row if row.repeats && row.verb == Verb::None => hook.count(),
         row if row.verb == Verb::CaptureInfo && !session.watch.is_capturing() => hook.count(),
         row if row.verb.is_poll() => hook.poll(),
+        row if matches!(row.verb, Verb::Alloc(Space::Global | Space::ManagedGlobal)) => hook.log_variable(),
         _ => hook.log(),
     };
     if catch_unwind(AssertUnwindSafe(record)).is_err() {
@@ -142,6 +143,20 @@ impl Hook<'_> {
         board.polling.store(u32::from(self.plan.row.id.0) + 1, Relaxed);
         bump(&board.polls);
         bump(self.counter());
+    }
+
+    /// The size of a module's variable is optional to ask for, and the trace needs it.
+    #[cold]
+    fn log_variable(&mut self) {
+        let (mut words, mut size) = (self.words.to_vec(), 0u64);
+        if words[0] != 0 && words[1] == 0 {
+            words[1] = &raw mut size as u64;
+        }
+        // SAFETY: these are the program's arguments, with a place of ours for an output that it did not want.
+        let call = |entry| unsafe { driver::invoke(entry, &words) };
+        let mut hook = Hook { thread: self.thread, words: &words, call: &call, ..*self };
+        hook.log();
+        self.status = hook.status;
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 
 mod rewrite;
 
-pub use rewrite::alter_upload;
+pub use rewrite::{alter_upload, make_sample};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;

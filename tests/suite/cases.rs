@@ -33,6 +33,35 @@ pub fn checks() -> Vec<Check> {
         };
         checks.push(Check::new(format!("case {name}"), body).alone());
     }
+    checks.push(Check::new("error wrong_architecture", |sandbox| {
+        run(sandbox.recording("", packed("errors/wrong_architecture")).arg("fixed"))?;
+        let expected =
+            json!({"recorded": "error", "outcome": "error", "error": "CUDA_ERROR_NO_BINARY_FOR_GPU", "exit": 1});
+        check(&sandbox.replay("run.trace")?, expected).map(|()| "the error comes back".into())
+    }));
+    checks.push(Check::new("error device_twice", |sandbox| {
+        run(sandbox.recording("", program("wild_write")).arg("fixed").env("CUDA_VISIBLE_DEVICES", "0,0"))?;
+        let again = run(sandbox.tool("replay --json run.trace").env("CUDA_VISIBLE_DEVICES", "0,0"))?;
+        check(&again.json()?, json!({"recorded": "error", "outcome": "error", "error": "CUDA_ERROR_INVALID_DEVICE"}))?;
+        let expected = json!({"outcome": "not-reproduced", "exit": 2});
+        check(&sandbox.replay("run.trace --runs 1")?, expected).map(|()| "comes back only with the variable".into())
+    }));
+    checks.push(Check::new("error old_ptx", |sandbox| {
+        run(sandbox.recording("", packed("errors/old_ptx")).arg("fixed"))?.succeeded()?;
+        check(&sandbox.replay("run.trace --timings")?, json!({"outcome": "clean"}))?;
+        let path = sandbox.path("run.trace");
+        let timings = format::Timings::load(&path, &format::Trace::open(&path)?).context("no timings were saved")?;
+        ensure!(timings.spans.len() == 21 && timings.spans.iter().all(|&(_, start, end)| start < end), "{timings:?}");
+        Ok("clean, with 21 pieces of work timed".into())
+    }));
+    for name in ["missing_event", "unset_counts", "lost_signal"] {
+        checks.push(
+            Check::new(format!("race {name}"), move |sandbox| {
+                run(&mut sandbox.recording("", program(name)))?.succeeded().map(|_| "recorded".into())
+            })
+            .alone(),
+        );
+    }
     checks.push(Check::new("case wild_write preloaded", preloaded));
     checks.push(Check::new("case lost_signal killed", killed).alone());
     for name in packed_names("cases").into_iter().filter(|name| program(name).exists()) {

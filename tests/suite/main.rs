@@ -22,7 +22,7 @@ struct Arguments {
     /// How many checks run at once
     #[arg(long, default_value_t = 6)]
     jobs: usize,
-    /// Copy each check's traces into this folder
+    /// Copy each check's traces into this folder, as samples that say nothing of this machine
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
 }
@@ -54,7 +54,10 @@ impl Check {
                 keep.iter().flat_map(|folder| sandbox.traces().into_iter().map(move |trace| (folder, trace)))
             {
                 std::fs::create_dir_all(folder)?;
-                std::fs::copy(sandbox.path(&trace), folder.join(format!("{}.{trace}", self.name.replace(' ', "-"))))?;
+                offtrace_tests::make_sample(
+                    &sandbox.path(&trace),
+                    &folder.join(format!("{}.{trace}", self.name.replace(' ', "-"))),
+                )?;
             }
             result
         });

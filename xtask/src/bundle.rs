@@ -26,7 +26,11 @@ pub fn pack() -> Result<PathBuf> {
     fs::copy(release.join("examples/suite"), folder.join("suite"))?;
     let shim = Command::new(release.join("offtrace")).arg("shim").env("XDG_CACHE_HOME", target()).output()?.stdout;
     fs::write(folder.join("libofftrace.so"), fs::read(String::from_utf8(shim)?.trim_end())?)?;
-    for group in fs::read_dir(root().join("tests/gpu"))? {
+    // Device code holds the paths of its sources, and sample traces must say nothing of the machine that built them.
+    let sources = std::env::temp_dir().join("offtrace-gpu-suite");
+    _ = fs::remove_dir_all(&sources);
+    run(Command::new("cp").arg("-rp").arg(root().join("tests/gpu")).arg(&sources))?;
+    for group in fs::read_dir(&sources)? {
         let group = group?;
         pack_group(&group.path(), &folder.join(group.file_name()))?;
     }
@@ -52,15 +56,15 @@ fn pack_group(from: &Path, to: &Path) -> Result<()> {
                 text.lines().filter_map(|line| line.strip_prefix(OPTIONS)).flat_map(str::split_whitespace).collect();
             let default =
                 ["-arch=sm_90"].into_iter().filter(|_| !options.iter().any(|option| option.starts_with("-gencode")));
-            // Paths are relative, so that a trace of the program says nothing of the machine that built it.
+
             let mut nvcc = nvcc()?;
-            nvcc.current_dir(to)
+            nvcc.current_dir(from)
                 .args(default)
                 .args(["-O2", "-lineinfo", "-std=c++17", "-Xcompiler", "-g1"])
                 .args(&options);
             run(nvcc
                 .arg("-Xcompiler")
-                .arg(format!("-ffile-prefix-map={}=.", to.display()))
+                .arg(format!("-ffile-prefix-map={}=.", from.display()))
                 .arg(copy.file_name().unwrap_or_default())
                 .arg("-o")
                 .arg(&program))?;

@@ -53,6 +53,7 @@ pub fn nvcc() -> Result<Command> {
         let packages = NVCC_WHEELS.map(|wheel| format!("{wheel}=={NVCC_VERSION}"));
         run(Command::new("python3").args(["-m", "pip", "install", "--quiet", "--target"]).arg(&wheels).args(packages))?;
     }
+    let toolkit = toolkit.canonicalize()?;
     let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
     nvcc.arg("-L").arg(toolkit.join("lib"));
     Ok(nvcc)

@@ -3,11 +3,12 @@
 mod json;
 mod prose;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use format::{Timings, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
 use replayer::{Options, Progress};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// A replay that is over sooner shows no progress. Without a terminal, it is shown as a line this often.
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Replay even under MPS, where a fault kills the GPU's other clients
     #[arg(long)]
     allow_mps: bool,
+    /// Also measure how long the GPU takes over each call's work, and save that beside the trace for `view` and `stats`
+    #[arg(long)]
+    timings: bool,
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
@@ -38,15 +42,24 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let path = &arguments.file;
     let options = Options {
+        timings: arguments.timings,
         runs: arguments.runs,
         hang_after: arguments.hang_after,
         placed: arguments.placed,
         allow_mps: arguments.allow_mps,
     };
     crate::with_trace(path, |trace| {
-        let report = replayer::replay(path, trace, &options, &mut progress(trace.call_count()))?;
+        let mut report = replayer::replay(path, trace, &options, &mut progress(trace.call_count()))?;
         if let Some((None, reason)) = report.unable.as_ref().filter(|_| !report.has_started) {
             bail!("cannot replay {}: {reason}", path.display());
+        }
+        if let Some(timings) = &report.timings {
+            let saved = save_timings(path, trace, timings)?;
+            report.remarks.push(format!(
+                "the device times of {} calls are in {}",
+                timings.spans.len(),
+                saved.display()
+            ));
         }
         let text = if arguments.json {
             format!("{}\n", json::report(trace, &report))
@@ -57,6 +70,17 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         _ = std::io::stdout().write_all(text.as_bytes());
         Ok(report.exit_code())
     })
+}
+
+fn save_timings(path: &Path, trace: &Trace, timings: &Timings) -> Result<PathBuf> {
+    let saved = Timings::path(path);
+    let write = || -> std::io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(saved.parent().unwrap_or(Path::new("")))?;
+        timings.write(trace, &mut file)?;
+        Ok(file.persist(&saved).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", saved.display()))?;
+    Ok(saved)
 }
 
 fn progress(calls: u64) -> impl FnMut(Progress) {

@@ -69,6 +69,11 @@ impl Arguments {
         output
     }
 
+    /// An argument as the driver would be given it.
+    pub fn word(&self, call: &Call, name: &str) -> u64 {
+        self.copy.get(call.view().inputs().field(name).at / 8).copied().unwrap_or(0)
+    }
+
     fn set(&mut self, at: usize, size: usize, number: u64) {
         if let Some(place) = self.copy.as_mut_bytes().get_mut(at..at + size) {
             place.copy_from_slice(&number.to_le_bytes()[..size]);

@@ -35,6 +35,10 @@ impl Handles {
         self.0.read().live.get(&(kind.namespace(), recorded)).copied()
     }
 
+    pub fn insert(&self, kind: Kind, recorded: Handle, live: Handle) {
+        self.0.write().live.insert((kind.namespace(), recorded), live);
+    }
+
     /// `None` if the stream has been destroyed.
     pub fn stream(&self, stream: Stream) -> Option<Handle> {
         let exists = !matches!(stream, Stream::Created(handle) if !self.0.read().streams.contains(&handle));

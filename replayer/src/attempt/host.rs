@@ -79,10 +79,10 @@ impl Host {
     }
 
     /// Follows a call that has been made.
-    pub fn track(&self, call: &Call, op: &Op, status: Status) {
+    pub fn track(&self, driver: &driver::Driver, call: &Call, op: &Op, status: Status) {
         match *op {
             _ if !status.is_ok() || !call.succeeded() => {}
-            Op::Alloc { space, region } if space.is_shared() => {
+            Op::Alloc { space, region } if driver.true_space(space, self.live_address(region.start)).is_shared() => {
                 _ = self.shared.write().insert(region.start.0, region.span().end)
             }
             Op::Free(address) => _ = self.shared.write().remove(&address.0),

@@ -8,6 +8,7 @@ mod host;
 mod machine;
 mod markers;
 mod placed;
+mod stopwatch;
 mod survey;
 mod turns;
 mod worker;

@@ -2,11 +2,12 @@
 //! The gaps between them stay unmapped, so an access that faulted still does.
 
 use super::Shared;
+use super::arguments::Arguments;
 use super::worker::Job;
 use crate::plan::Stop;
-use calls::cuda::id;
-use calls::op::{Op, Space};
-use calls::{Address, Status};
+use calls::cuda::{Kind, id};
+use calls::op::{GraphOp, Op, Space, Work};
+use calls::{Address, Handle, Status};
 use driver::arena::STEP;
 use driver::{Driver, Home};
 use parking_lot::Mutex;
@@ -26,33 +27,65 @@ pub struct Placed {
     /// The stretches of recorded addresses that have yet to be reserved, by their starts.
     unreserved: BTreeMap<u64, u64>,
     mappings: BTreeMap<u64, Mapping>,
-    allocations: BTreeMap<u64, (u64, Space)>,
+    /// The end of each allocation, by its start.
+    allocations: BTreeMap<u64, u64>,
+    graph_memory: BTreeSet<u64>,
     /// Pool memory that has been freed: the end of each range, and an event for its free.
     freed: BTreeMap<u64, (u64, u64)>,
 }
 
 /// Makes a call that a placed replay does differently. Returns `None` for any other.
-pub(super) fn emulate(shared: &Shared, placed: &Mutex<Placed>, job: &Job, op: &Op) -> Result<Option<Status>, Stop> {
+pub(super) fn emulate(
+    shared: &Shared,
+    placed: &Mutex<Placed>,
+    job: &Job,
+    op: &Op,
+    arguments: &Arguments,
+) -> Result<Option<Status>, Stop> {
     let (call, driver) = (&job.call, &shared.driver);
     let stream = || shared.handles.stream(call.view().stream()).unwrap_or_default().0;
     let is_ours = |address: Address| placed.lock().holds(address);
+    let unplaceable =
+        |status| Stop::unable(call.index, format!("its memory cannot be placed at the recorded address: {status}"));
     let status = match *op {
-        // A graph's own memory stays the driver's, and has to come out where it was.
-        _ if job.is_captured => return Ok(None),
+        // A graph's memory is mapped for good. Nodes that do nothing stand in for its allocations and frees.
+        Op::Graph(GraphOp::AddNode { ref work, node, .. })
+            if matches!(work, Work::Alloc(_) | Work::Free) && call.succeeded() =>
+        {
+            if let Work::Alloc(region) = work {
+                placed.lock().keep(driver, region.span()).map_err(unplaceable)?;
+            }
+            let [graph, dependencies, count] =
+                ["hGraph", "dependencies", "numDependencies"].map(|name| arguments.word(call, name));
+            let empty = driver.ask(id::cuGraphAddEmptyNode, &[graph, dependencies, count]).map_err(unplaceable)?;
+            shared.handles.insert(Kind::CUgraphNode, node, Handle(empty));
+            Status::CUDA_SUCCESS
+        }
+        Op::Alloc { space: Space::Pool, region } if job.is_captured && call.succeeded() => {
+            placed.lock().keep(driver, region.span()).map_err(unplaceable)?;
+            driver.tell(id::cuMemsetD8Async, &[region.start.0, 0, 1, stream()])
+        }
+        Op::Free(address) if job.is_captured && is_ours(address) => {
+            driver.tell(id::cuMemsetD8Async, &[address.0, 0, 1, stream()])
+        }
         Op::Alloc { space: Space::Global | Space::ManagedGlobal | Space::Registered | Space::Mapped, .. } => {
             return Ok(None);
         }
         Op::Alloc { .. } if !call.succeeded() => return Ok(None),
         Op::Alloc { space, region } => {
             let mut placed = placed.lock();
-            placed.reserve(driver, &region.span()).map_err(|reason| Stop::unable(call.index, reason))?;
+            placed.reserve(driver);
             if space == Space::Pool {
                 placed.follow_frees(driver, region.span(), stream());
             }
-            if space == Space::Reserved {
-                Status::CUDA_SUCCESS
-            } else {
-                placed.allocate(driver, region.span(), space).err().unwrap_or(Status::CUDA_SUCCESS)
+            match space {
+                Space::Reserved => Status::CUDA_SUCCESS,
+                _ => match placed.allocate(driver, region.span(), space) {
+                    Err(status) if status != Status::CUDA_ERROR_OUT_OF_MEMORY && !status.is_fault() => {
+                        return Err(unplaceable(status));
+                    }
+                    result => result.err().unwrap_or(Status::CUDA_SUCCESS),
+                },
             }
         }
         Op::Release { space: Space::Reserved, .. } => Status::CUDA_SUCCESS,
@@ -89,27 +122,36 @@ impl Placed {
             let joined = unreserved.last_key_value().filter(|&(_, &end)| end == step).map_or(step, |(&start, _)| start);
             unreserved.insert(joined, step.saturating_add(STEP));
         }
-        Placed { unreserved, mappings: BTreeMap::new(), allocations: BTreeMap::new(), freed: BTreeMap::new() }
+        Placed {
+            unreserved,
+            mappings: BTreeMap::new(),
+            allocations: BTreeMap::new(),
+            graph_memory: BTreeSet::new(),
+            freed: BTreeMap::new(),
+        }
     }
 
     fn holds(&self, address: Address) -> bool {
-        self.allocations.range(..=address.0).next_back().is_some_and(|(_, &(end, _))| address.0 < end)
+        self.graph_memory.contains(&address.0)
+            || self.allocations.range(..=address.0).next_back().is_some_and(|(_, &end)| address.0 < end)
     }
 
-    fn reserve(&mut self, driver: &Driver, range: &Range<u64>) -> Result<(), String> {
-        let Some((&start, &end)) =
-            self.unreserved.range(..=range.start).next_back().filter(|&(_, &end)| end > range.start)
-        else {
-            return Ok(());
-        };
-        self.unreserved.remove(&start);
-        match driver.ask::<u64>(id::cuMemAddressReserve, &[end - start, 0, start, 0]) {
-            Ok(got) if got == start => Ok(()),
-            _ => Err(format!(
-                "its address moved, and the driver cannot reserve the recorded one, {}",
-                Address(range.start)
-            )),
-        }
+    /// Reserves the recorded addresses, before the driver's pools can take them. What fails is tried again later.
+    pub fn reserve(&mut self, driver: &Driver) {
+        self.unreserved.retain(|&start, &mut end| {
+            match driver.ask::<u64>(id::cuMemAddressReserve, &[end - start, 0, start, 0]) {
+                Ok(got) if got != start => driver.tell(id::cuMemAddressFree, &[got, end - start]).is_ok(),
+                reserved => reserved.is_err(),
+            }
+        });
+    }
+
+    /// Maps memory that a graph allocates at each launch. Several graphs may share addresses.
+    fn keep(&mut self, driver: &Driver, range: Range<u64>) -> Result<(), Status> {
+        self.reserve(driver);
+        self.map(driver, range.clone(), Space::Pool)?;
+        self.graph_memory.insert(range.start);
+        Ok(())
     }
 
     fn allocate(&mut self, driver: &Driver, range: Range<u64>, space: Space) -> Result<(), Status> {
@@ -121,10 +163,16 @@ impl Placed {
             .allocations
             .range(..range.end)
             .rev()
-            .take_while(|(_, (end, _))| *end > range.start)
+            .take_while(|&(_, &end)| end > range.start)
             .map(|(&start, _)| start)
             .collect();
         stale.into_iter().for_each(|start| self.free(driver, Address(start)));
+        self.map(driver, range.clone(), space)?;
+        self.allocations.insert(range.start, range.end);
+        Ok(())
+    }
+
+    fn map(&mut self, driver: &Driver, range: Range<u64>, space: Space) -> Result<(), Status> {
         let device = driver.ask::<i32>(id::cuCtxGetDevice, &[]).unwrap_or(0);
         let home = if space.is_shared() { Home::Host } else { Home::Device(device) };
         let (mut at, end) = (range.start / PAGE * PAGE, range.end.next_multiple_of(PAGE));
@@ -145,13 +193,13 @@ impl Placed {
                 }
             }
         }
-        self.allocations.insert(range.start, (range.end, space));
+
         Ok(())
     }
 
     /// Takes an allocation out of its mappings, and returns the starts of those that are now empty.
     fn leave(&mut self, address: Address) -> Vec<u64> {
-        let Some((end, _)) = self.allocations.remove(&address.0) else { return Vec::new() };
+        let Some(end) = self.allocations.remove(&address.0) else { return Vec::new() };
         let own = self.mappings.range_mut(..end).rev().take_while(|(_, mapping)| mapping.end > address.0);
         own.filter_map(|(&start, mapping)| {
             mapping.users = mapping.users.saturating_sub(1);
@@ -173,7 +221,7 @@ impl Placed {
     /// A pool keeps its pages, and work that is still queued may be using them.
     fn free_in_stream(&mut self, driver: &Driver, address: Address, stream: u64) -> Status {
         const NO_TIMING: u64 = 2;
-        let end = self.allocations.get(&address.0).map_or(address.0, |&(end, _)| end);
+        let end = self.allocations.get(&address.0).map_or(address.0, |&end| end);
         self.leave(address);
         let event = match driver.ask(id::cuEventCreate, &[NO_TIMING]) {
             Ok(event) => event,

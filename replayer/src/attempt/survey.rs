@@ -3,7 +3,7 @@
 use super::callbacks::Run;
 use analysis::{Failure, Recorded};
 use calls::notes::{Note, Ticket};
-use calls::op::{Op, Space, Verb};
+use calls::op::{GraphOp, Op, Space, Verb, Work};
 use calls::{CallIndex, ThreadId};
 use format::{Ending, Trace};
 use rustc_hash::FxHashMap;
@@ -40,13 +40,15 @@ impl Survey {
                     .entry(Ticket(call.view().arg("ticket").number()))
                     .or_default()
                     .push_back(Run::of(call)),
-                Verb::Alloc(_) | Verb::RetainPrimary | Verb::CreateContext if call.succeeded() => {
+                Verb::Alloc(_) | Verb::AddNode | Verb::RetainPrimary | Verb::CreateContext if call.succeeded() => {
                     match call.view().op() {
                         Op::Alloc {
                             space: Space::Registered | Space::Global | Space::ManagedGlobal | Space::Mapped,
                             ..
                         } => {}
-                        Op::Alloc { region, .. } if survey.addresses.len() < MAX_STEPS => {
+                        Op::Alloc { region, .. } | Op::Graph(GraphOp::AddNode { work: Work::Alloc(region), .. })
+                            if survey.addresses.len() < MAX_STEPS =>
+                        {
                             let (span, step) = (region.span(), driver::arena::STEP);
                             survey
                                 .addresses

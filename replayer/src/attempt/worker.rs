@@ -2,6 +2,7 @@
 
 use super::arguments::Arguments;
 use super::host::Staging;
+use super::stopwatch::Stopwatch;
 use super::{Shared, end, machine};
 use crate::board::{MAX_THREADS, Seat};
 use crate::plan::{Probe, Stop};
@@ -38,6 +39,7 @@ pub(super) struct Worker {
     seat: &'static Seat,
     arguments: Arguments,
     staging: Staging,
+    stopwatch: Stopwatch,
 }
 
 /// The seats of workers that have ended.
@@ -53,7 +55,13 @@ impl Worker {
                 Stop::Unable { call: None, reason: format!("the trace has more than {MAX_THREADS} threads at once") },
             );
         };
-        Worker { shared, seat, arguments: Arguments::default(), staging: Staging::default() }
+        Worker {
+            shared,
+            seat,
+            arguments: Arguments::default(),
+            staging: Staging::default(),
+            stopwatch: Stopwatch::default(),
+        }
     }
 
     pub fn run(mut self, queue: mpsc::Receiver<Vec<Job>>, returned: &AtomicU64) {
@@ -68,6 +76,7 @@ impl Worker {
             self.seat.leave();
             turns.raise(returned, job.number + 1);
         }
+        self.stopwatch.collect(self.shared, true);
         VACANT.lock().push(self.seat);
     }
 
@@ -122,10 +131,14 @@ impl Worker {
     fn make(&mut self, job: &Job, op: &Op) -> Result<Status, Stop> {
         let (shared, call, driver) = (self.shared, &job.call, &self.shared.driver);
         let stream = || shared.handles.stream(call.view().stream()).unwrap_or_default().0;
-        if let Some(status) =
-            shared.placed.as_ref().map(|placed| super::placed::emulate(shared, placed, job, op)).transpose()?.flatten()
+        if let Some(status) = shared
+            .placed
+            .as_ref()
+            .map(|placed| super::placed::emulate(shared, placed, job, op, &self.arguments))
+            .transpose()?
+            .flatten()
         {
-            shared.host.track(call, op, status);
+            shared.host.track(driver, call, op, status);
             return Ok(status);
         }
         let has_succeeded = call.body.result.is_none_or(|result| result.is_ok() || result.is_fault());
@@ -142,17 +155,7 @@ impl Worker {
             _ => {}
         }
         shared.host.before(call, op)?;
-        let marked =
-            job.lane.filter(|_| shared.plan.probe == Probe::Markers && !job.capturing).map(|lane| (lane, stream()));
-        marked.into_iter().for_each(|(lane, stream)| shared.markers.write(shared, call.index, lane, stream, true));
-        let mut status = self.arguments.call(driver, call)?;
-        marked
-            .into_iter()
-            .filter(|_| !status.is_fault())
-            .for_each(|(lane, stream)| shared.markers.write(shared, call.index, lane, stream, false));
-        if status.is_ok() && shared.plan.probe == Probe::Serial && job.lane.is_some() && !job.capturing {
-            status = driver.tell(id::cuStreamSynchronize, &[stream()]);
-        }
+        let status = self.call_with_probe(job, op)?;
         if status.is_ok() && call.succeeded() {
             let is_relocated =
                 shared.placed.is_some() && matches!(op, Op::Alloc { space: Space::Global | Space::ManagedGlobal, .. });
@@ -162,7 +165,33 @@ impl Worker {
             if let (true, Op::Alloc { region, .. }, Op::Alloc { region: now, .. }) = (is_relocated, op, live.op()) {
                 shared.host.relocate(region.span(), now.start);
             }
-            shared.host.track(call, op, status);
+            shared.host.track(driver, call, op, status);
+        }
+        Ok(status)
+    }
+
+    fn call_with_probe(&mut self, job: &Job, op: &Op) -> Result<Status, Stop> {
+        let (shared, call, driver) = (self.shared, &job.call, &self.shared.driver);
+        if shared.plan.probe == Probe::Stopwatch && !job.capturing && !matches!(op, Op::Enqueue(_) | Op::None) {
+            // Events do not outlive their context, nor their times a fault.
+            self.stopwatch.collect(shared, matches!(op, Op::DestroyContext(_) | Op::ReleasePrimary { .. }));
+        }
+        let Some(lane) = job.lane.filter(|_| shared.plan.probe != Probe::None && !job.capturing) else {
+            return self.arguments.call(driver, call);
+        };
+        let stream = shared.handles.stream(call.view().stream()).unwrap_or_default().0;
+        match shared.plan.probe {
+            Probe::Markers => shared.markers.write(shared, call.index, lane, stream, true),
+            Probe::Stopwatch => self.stopwatch.start(shared, call.index, stream),
+            _ => {}
+        }
+        let status = self.arguments.call(driver, call)?;
+        match shared.plan.probe {
+            _ if status.is_fault() => {}
+            Probe::Markers => shared.markers.write(shared, call.index, lane, stream, false),
+            Probe::Stopwatch => self.stopwatch.stop(shared, call.index, stream),
+            Probe::Serial if status.is_ok() => return Ok(driver.tell(id::cuStreamSynchronize, &[stream])),
+            _ => {}
         }
         Ok(status)
     }
@@ -177,7 +206,8 @@ impl Worker {
             return Err(Stop::Error { call: call.index, status });
         }
         if call.row.verb == Verb::Init {
-            return machine::check(shared, status).map_err(|reason| Stop::Unable { call: None, reason });
+            machine::check(shared, status).map_err(|reason| Stop::Unable { call: None, reason })?;
+            shared.placed.iter().for_each(|placed| placed.lock().reserve(&shared.driver));
         }
         if call.succeeded() && !status.is_ok() {
             return Err(Stop::unable(call.index, machine::explain(shared, status)));

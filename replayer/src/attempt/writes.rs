@@ -9,7 +9,7 @@ use calls::content::{Content, Digest};
 use calls::cuda::id;
 use calls::notes::{LateWrite, Note, Ticket};
 use calls::op::Stream;
-use calls::{CallIndex, Region};
+use calls::{CallIndex, Handle, Region, Status};
 use format::Call;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -84,7 +84,9 @@ impl Writes {
             static HELPER: Once = Once::new();
             HELPER.call_once(|| _ = std::thread::spawn(move || self.help_waits(shared)));
             self.waits.lock().push((
-                Instant::now() + Duration::from_nanos(job.span_ns.min(job.budget_ns / 2)) + GRACE,
+                Instant::now()
+                    + ((Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience)
+                        .min(Duration::from_nanos(job.budget_ns / 2)),
                 call.clone(),
             ));
         }
@@ -129,7 +131,7 @@ impl Writes {
         let Some(issue) = self.issue(late.pending) else { return Ok(()) };
         let recorded = Duration::from_nanos(job.call.start_ns.saturating_sub(issue.recorded_ns));
         let delay = if late.before.is_some() {
-            (recorded + Duration::from_nanos(issue.backlog_ns)) * 2 + GRACE
+            (recorded + Duration::from_nanos(issue.backlog_ns)) * 2 + GRACE * shared.plan.patience
         } else {
             recorded
         };
@@ -139,20 +141,20 @@ impl Writes {
         );
         let stream =
             shared.handles.stream(issue.stream).filter(|_| !job.capturing && issue.stream != Stream::PerThread);
-        while let Some(left) = delay.checked_sub(issue.at.elapsed()) {
-            let is_made =
-                late.before.is_some() && contested(shared, late.region, &before, &after, |_, _| {}) == Some(0);
-            if is_made
-                || (left > PAUSE
-                    && stream.is_some_and(|stream| {
-                        shared.driver.tell(id::cuStreamQuery, &[stream.0]) != calls::Status::CUDA_ERROR_NOT_READY
-                    }))
-            {
-                break;
+        loop {
+            let left = delay.saturating_sub(issue.at.elapsed());
+            let is_made = || contested(shared, late.region, &before, &after, |_, _| {}) == Some(0);
+            let is_idle =
+                |stream: Handle| shared.driver.tell(id::cuStreamQuery, &[stream.0]) != Status::CUDA_ERROR_NOT_READY;
+            if (late.before.is_some() && is_made()) || (left > PAUSE && stream.is_some_and(is_idle)) {
+                return Ok(());
+            }
+            if left.is_zero() {
+                shared.board.forced.fetch_add(late.before.is_some().into(), Relaxed);
+                return Ok(());
             }
             if left > PAUSE { std::thread::sleep(PAUSE) } else { std::hint::spin_loop() }
         }
-        Ok(())
     }
 
     /// Another thread of the program may have set a flag that a kernel, and so the wait, was waiting for.
@@ -160,6 +162,7 @@ impl Writes {
         loop {
             std::thread::sleep(Duration::from_millis(1));
             for (_, call) in self.waits.lock().extract_if(.., |(due, _)| *due <= Instant::now()) {
+                shared.board.forced.fetch_add(1, Relaxed);
                 if let Err(stop) = apply_during(shared, &call) {
                     end(shared.board, stop);
                 }

@@ -14,7 +14,7 @@ use blocks::{Block, Blocks};
 use calls::content::Digest;
 use calls::graphs::Graphs;
 use calls::notes::{Note, Ticket};
-use calls::op::{Declared, GraphOp, Op, Side, Verb, Work};
+use calls::op::{Declared, GraphOp, Op, Side, Space, Verb, Work};
 use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
 use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
@@ -204,6 +204,14 @@ impl Watch {
                     uploads.iter().for_each(|(region, _)| windows.before_upload(thread, copies, *region));
                 }
             }
+            if matches!(work, Work::Graph(_)) && !deferred && !reaches.is_empty() {
+                // A graph's host functions can run before its launch has returned, and must find it under way.
+                if let Placement::Queued(stamp) = state.order.apply(thread.id, view, op) {
+                    let ticket = self.ticket();
+                    state.windows.use_by(&reaches, stamp, &mut || ticket);
+                    thread.notes.push(Note::Issued(ticket));
+                }
+            }
             Interest::Work(Box::new(Queued { reaches, uploads, downloads, blocking, ahead, deferred }))
         })
     }
@@ -239,10 +247,8 @@ impl Watch {
             Interest::Wait(awaited) => self.with_state(|state| state.finish(thread, &awaited)),
             Interest::Work(queued) => self.after_work(thread, view, &op, *queued),
             Interest::Plain | Interest::Free(_) => {
-                if let Op::Alloc { space, region } = op
-                    && space.is_shared()
-                {
-                    self.blocks.insert(Block { range: region.span(), space });
+                if let Op::Alloc { space, region } = op {
+                    self.add_block(Block { range: region.span(), space: driver.true_space(space, region.start) });
                 }
                 if !matches!(op, Op::None | Op::Load { .. } | Op::GetFunction { .. } | Op::Release { .. }) {
                     self.with_state(|state| {
@@ -251,6 +257,16 @@ impl Watch {
                     });
                 }
             }
+        }
+    }
+
+    fn add_block(&self, block: Block) {
+        if block.space.is_shared() && !block.range.is_empty() {
+            self.blocks.insert(block.clone());
+        }
+        // Kernels reach a module's variable by its name.
+        if block.space == Space::ManagedGlobal && !block.range.is_empty() {
+            self.with_state(|state| state.windows.hide(vec![Reach::pointed(block.clone(), block.range.start)]));
         }
     }
 

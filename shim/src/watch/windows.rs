@@ -65,6 +65,8 @@ struct Window {
     /// The trace says that not every write to it is followed.
     flagged: bool,
     users: Vec<User>,
+    /// The span of the changes that its present users may have made.
+    contested: Option<Range<u64>>,
     /// Other memory that it holds pointers to.
     links: BTreeMap<u64, Reach>,
 }
@@ -115,7 +117,7 @@ impl Windows {
                     window.flag(thread);
                     window.look(thread, copies, pointer..reach.range.end.min(pointer + NEAR), false);
                 }
-                _ => _ = window.look(thread, copies, reach.range.clone(), false),
+                _ => window.look(thread, copies, reach.range.clone(), false),
             }
             window.fresh |= reach.range == window.range;
             queue.extend(window.links.values().filter(|_| runs_kernels).cloned());
@@ -152,7 +154,7 @@ impl Windows {
     /// Records what the host has written to the shadowed parts of a copy's source.
     pub fn before_upload(&mut self, thread: &mut Thread, copies: &Copies, region: Region) {
         let span = region.span();
-        self.overlapping(&span).for_each(|window| _ = window.look(thread, copies, span.clone(), false));
+        self.overlapping(&span).for_each(|window| window.look(thread, copies, span.clone(), false));
     }
 
     /// The parts of a region that have no shadow.
@@ -218,17 +220,12 @@ impl Windows {
             let Some(window) = self.by_start.get_mut(start) else { return false };
             window.fresh = false;
             if !window.managed && window.users.iter().any(|user| user.writes && is_finished(user)) {
-                let changed = window.look(thread, copies, window.range.clone(), true);
-                if let Some((first, last)) =
-                    changed.first().zip(changed.last()).filter(|_| window.users.iter().all(is_finished))
-                {
-                    // One comparison for the window, unless a download is on its way into the part that changed.
-                    let span = first.start..last.end;
-                    let whole = copies.host_parts(span.clone()).first() == Some(&span);
-                    for part in if whole { vec![span] } else { changed } {
-                        let digest = Digest::of(window.parts(part.clone()).1);
-                        thread.notes.push(Note::Download { region: Region::of(part), digest, issued: None });
-                    }
+                window.look(thread, copies, window.range.clone(), true);
+            }
+            if let Some(span) = window.contested.take_if(|_| window.users.iter().all(is_finished)) {
+                for part in copies.host_parts(span) {
+                    let digest = Digest::of(window.parts(part.clone()).1);
+                    thread.notes.push(Note::Download { region: Region::of(part), digest, issued: None });
                 }
             }
             window.users.retain(|user| !is_finished(user));
@@ -285,6 +282,7 @@ impl Windows {
                     exposed,
                     fresh: false,
                     flagged: false,
+                    contested: None,
                     users,
                     links,
                 };
@@ -336,11 +334,11 @@ impl Window {
         (unsafe { live::bytes(range) }, shadow)
     }
 
-    /// Records the changes within `range`, and returns where they are.
-    fn look(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>, during: bool) -> Vec<Range<u64>> {
+    /// Records the changes within `range`.
+    fn look(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>, during: bool) {
         let range = range.start.max(self.range.start)..range.end.min(self.range.end);
         if self.shadow.is_empty() || range.is_empty() || !is_readable(Region::of(range.clone())) {
-            return Vec::new();
+            return;
         }
         let unknown = std::mem::take(&mut self.unknown);
         for part in unknown.into_iter().flat_map(|unknown| copies.host_parts(unknown)) {
@@ -366,7 +364,10 @@ impl Window {
                 None => Note::Upload { region, content },
             });
         }
-        changed
+        if let Some((first, last)) = changed.first().zip(changed.last()).filter(|_| is_contested && !self.managed) {
+            let earlier = self.contested.take().unwrap_or(first.clone());
+            self.contested = Some(earlier.start.min(first.start)..earlier.end.max(last.end));
+        }
     }
 
     /// Brings a part of the shadow up to date, and returns what it now holds.
