@@ -1,0 +1,108 @@
+//! Adds up a trace in one pass.
+
+use analysis::Model;
+use calls::order::Placement;
+use format::{Error, Timings, Trace};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use viewer::activity::{self, Activity};
+
+/// Each table has its most costly row first.
+#[derive(Serialize)]
+pub struct Stats {
+    /// Whether kernels and transfers have their time on the device, not that of the calls that queued them.
+    pub device_times: bool,
+    pub kernels: Vec<Row>,
+    pub transfers: Vec<Row>,
+    pub regions: Vec<Row>,
+    pub calls: Vec<Row>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub count: u64,
+    /// How many of them the times are about.
+    pub timed: u64,
+    pub total_ns: u64,
+    pub mean_ns: Option<u64>,
+    pub min_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+}
+
+impl Row {
+    fn one(ns: Option<u64>) -> Row {
+        Row {
+            count: 1,
+            timed: ns.is_some().into(),
+            total_ns: ns.unwrap_or(0),
+            min_ns: ns,
+            max_ns: ns,
+            ..Row::default()
+        }
+    }
+
+    fn add(&mut self, other: &Row) {
+        self.count = self.count.saturating_add(other.count);
+        self.timed += other.timed;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.min_ns = self.min_ns.into_iter().chain(other.min_ns).min();
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.bytes = self.bytes.into_iter().chain(other.bytes).reduce(u64::saturating_add);
+    }
+}
+
+impl Stats {
+    pub fn read(trace: &Trace, timings: Option<&Timings>) -> Result<Stats, Error> {
+        let mut model = Model::default();
+        let mut calls: FxHashMap<calls::CallId, Row> = FxHashMap::default();
+        let mut work: FxHashMap<Activity, Row> = FxHashMap::default();
+        let mut add_work = |activity: Activity, ns| {
+            let bytes = if let Activity::Transfer { bytes, .. } = activity { bytes.or(Some(0)) } else { None };
+            work.entry(activity.without_sizes()).or_default().add(&Row { bytes, ..Row::one(ns) });
+        };
+        for call in trace.calls() {
+            let call = call?;
+            let (step, host_ns) = (model.step(&call), call.end_ns.map(|end_ns| end_ns - call.start_ns));
+            calls.entry(call.row.id).or_default().add(&Row::one(host_ns));
+            if let Placement::Queued(_) = step.placement {
+                let device_ns =
+                    |timings: &Timings| timings.get(call.index).map(|ran| ran.end.saturating_sub(ran.start));
+                add_work(Activity::of(&call, &step.op, &model), timings.map_or(host_ns, device_ns));
+                // A graph is timed as a whole, so its nodes are only counted.
+                activity::visit_nodes(&step.op, &model, |node| match Activity::of(node, &node.view().op(), &model) {
+                    Activity::Graph => {}
+                    activity => add_work(activity, None),
+                });
+            }
+        }
+        for (&id, &count) in &trace.counted {
+            calls.entry(id).or_default().add(&Row { count, ..Row::default() });
+        }
+        let of_kind = |wanted: fn(&Activity) -> bool| {
+            let rows = work.iter().filter(|(activity, _)| wanted(activity));
+            ranked(rows.filter_map(|(activity, row)| Some((activity.name(trace)?, row))))
+        };
+        Ok(Stats {
+            device_times: timings.is_some(),
+            kernels: of_kind(|activity| matches!(activity, Activity::Kernel { .. } | Activity::Graph)),
+            transfers: of_kind(|activity| matches!(activity, Activity::Transfer { .. })),
+            regions: Vec::new(),
+            calls: ranked(calls.iter().filter_map(|(id, row)| Some((id.row()?.short_name().to_owned(), row)))),
+        })
+    }
+}
+
+/// Merges the rows that share a name, as the variants of one call do.
+fn ranked<'a>(parts: impl Iterator<Item = (String, &'a Row)>) -> Vec<Row> {
+    let mut by_name: BTreeMap<String, Row> = BTreeMap::new();
+    parts.for_each(|(name, part)| by_name.entry(name).or_default().add(part));
+    let rows = by_name.into_iter().map(|(name, row)| Row { name, mean_ns: row.total_ns.checked_div(row.timed), ..row });
+    let mut rows: Vec<Row> = rows.collect();
+    rows.sort_by_key(|row| Reverse((row.total_ns, row.count)));
+    rows
+}
