@@ -28,6 +28,20 @@ pub fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Starts to bring a cache line in.
+#[inline(always)]
+pub fn prefetch<T>(place: *const T) {
+    // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+    unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
+}
+
+/// Starts to take a cache line from the core that read it last.
+#[inline(always)]
+pub fn prefetch_to_write<T>(place: *const T) {
+    // SAFETY: as for `prefetch`.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
+}
+
 /// The registers of the calling function that unwinding starts from.
 #[inline(always)]
 pub fn registers() -> Registers {

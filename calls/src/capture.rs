@@ -67,7 +67,8 @@ struct Copier<'a, M> {
 impl<M: Memory> Copier<'_, M> {
     /// Follows the pointers of the struct at `live`, which has been copied to `at`.
     fn fields(&mut self, shape: &Shape, at: usize, live: u64, top: bool) {
-        for field in shape.fields().iter().filter(|field| !field.flat) {
+        let Role::Struct { fields, deep, .. } = &shape.role else { return };
+        for field in deep.iter().map(|&position| &fields[position]) {
             let wanted = match (self.phase, &field.shape.role) {
                 (Phase::Entry, Role::Pointer { flow, .. }) => matches!(flow, Flow::In | Flow::InOut),
                 (Phase::Entry, _) => true,

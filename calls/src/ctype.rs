@@ -16,6 +16,18 @@ pub enum CType {
     Struct { name: &'static str, size: usize, fields: &'static [CField] },
 }
 
+impl CType {
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        match *self {
+            CType::Int { size, .. } | CType::Bytes(size) | CType::Struct { size, .. } => size,
+            CType::Void | CType::Char => 1,
+            CType::Float => 4,
+            CType::Callback | CType::Address | CType::Handle(_) | CType::Pointer { .. } => 8,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct CField {
     pub name: &'static str,

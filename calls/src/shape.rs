@@ -44,9 +44,11 @@ pub enum Role {
     Callback,
     /// A pointer that is recorded as a number and replayed as null.
     Dropped,
+    /// `deep` are the positions of the fields that take more to record than their own bytes.
     Struct {
         name: &'static str,
         fields: Vec<Field>,
+        deep: Vec<usize>,
     },
     Pointer {
         flow: Flow,
@@ -99,13 +101,21 @@ pub struct Field {
     pub only: Option<Condition>,
     /// The driver writes this field of a struct that the program passed in.
     pub result: bool,
-    /// Copying the field's own bytes records all of it.
-    pub flat: bool,
 }
 
 impl Condition {
     pub fn accepts(&self, value: u64) -> bool {
         self.values.contains(&value) != self.negated
+    }
+}
+
+impl Role {
+    pub(crate) fn structure(name: &'static str, fields: Vec<Field>) -> Role {
+        Role::Struct {
+            name,
+            deep: (0..fields.len()).filter(|&position| !fields[position].shape.is_flat()).collect(),
+            fields,
+        }
     }
 }
 
@@ -119,7 +129,7 @@ impl Shape {
 
     pub fn is_flat(&self) -> bool {
         match &self.role {
-            Role::Struct { fields, .. } => fields.iter().all(|field| field.flat),
+            Role::Struct { deep, .. } => deep.is_empty(),
             Role::Int { .. } | Role::Float | Role::Bytes | Role::Address | Role::Handle(_) => true,
             Role::Callback | Role::Dropped | Role::Extra => true,
             _ => false,
@@ -180,7 +190,7 @@ impl Resolver<'_> {
             }
         }
         let shape = self.shape(ty, &words, neighbours);
-        Field { name, offset, flat: shape.is_flat(), shape, when, only, result }
+        Field { name, offset, shape, when, only, result }
     }
 
     /// Each of `words` is used up by one level of pointer, from the outside in.
@@ -196,11 +206,11 @@ impl Resolver<'_> {
             CType::Struct { name, fields, .. } => {
                 let declared: Vec<Declared> = fields.iter().map(|f| (f.name, f.offset, f.in_union, f.ty)).collect();
                 let none = Annotations::new();
-                Role::Struct { name, fields: self.fields(&declared, self.structs.get(name).unwrap_or(&none), |_| "") }
+                Role::structure(name, self.fields(&declared, self.structs.get(name).unwrap_or(&none), |_| ""))
             }
             CType::Pointer { to, .. } => self.pointer(to, words, neighbours),
         };
-        Shape { size: size(ty), role }
+        Shape { size: ty.size(), role }
     }
 
     fn pointer(&self, to: &CType, words: &[&str], neighbours: &[Declared]) -> Role {
@@ -235,7 +245,7 @@ impl Resolver<'_> {
         let count = match (operands.parse(), neighbours.iter().find(|field| field.0 == operands)) {
             _ if operands.is_empty() => Count::Fixed(1),
             (Ok(fixed), _) => Count::Fixed(fixed),
-            (_, Some(&(_, offset, _, CType::Pointer { to, .. }))) => Count::Behind(Place { offset, size: size(to) }),
+            (_, Some(&(_, offset, _, CType::Pointer { to, .. }))) => Count::Behind(Place { offset, size: to.size() }),
             _ => Count::Field(need(operands)),
         };
         Role::Pointer { flow, count, to: Box::new(self.shape(to, &words[1..], neighbours)) }
@@ -243,14 +253,5 @@ impl Resolver<'_> {
 }
 
 fn place(fields: &[Declared], name: &str) -> Option<Place> {
-    fields.iter().find(|field| field.0 == name).map(|&(_, offset, _, ty)| Place { offset, size: size(ty) })
-}
-
-fn size(ty: &CType) -> usize {
-    match *ty {
-        CType::Int { size, .. } | CType::Bytes(size) | CType::Struct { size, .. } => size,
-        CType::Void | CType::Char => 1,
-        CType::Float => 4,
-        CType::Callback | CType::Address | CType::Handle(_) | CType::Pointer { .. } => 8,
-    }
+    fields.iter().find(|field| field.0 == name).map(|&(_, offset, _, ty)| Place { offset, size: ty.size() })
 }

@@ -200,7 +200,7 @@ fn row(id: CallId, signature: &'static Signature, entry: &Entry, resolver: &Reso
         has_outputs: fields.iter().any(|f| matches!(f.shape.role, Role::Pointer { flow: Flow::Out | Flow::InOut, .. })),
         operands: operands.split(',').filter(|operand| !operand.is_empty()).map(operand).collect(),
         stream: fields.iter().position(|f| matches!(f.shape.role, Role::Handle(Kind::CUstream)) || f.name == "config"),
-        args: Shape { size: declared.len() * 8, role: Role::Struct { name, fields } },
+        args: Shape { size: declared.len() * 8, role: Role::structure(name, fields) },
     }
 }
 

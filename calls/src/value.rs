@@ -128,7 +128,7 @@ impl<'a> Value<'a> {
         self.fields().find(|(field, _)| field.name == name).map_or(Value::NONE, |(_, value)| value)
     }
 
-    pub(crate) fn at_field(self, field: &'static Field) -> Value<'a> {
+    pub fn at_field(self, field: &'static Field) -> Value<'a> {
         Value { copy: self.copy, at: self.at + field.offset, shape: &field.shape }
     }
 

@@ -10,6 +10,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 
 const RING_BYTES: usize = 4 << 20;
 const MAX_PART: usize = RING_BYTES / 4;
+const AHEAD: usize = 2048;
 const HEADER: usize = size_of::<Header>();
 
 /// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
@@ -56,6 +57,12 @@ impl Sender {
             }
             room.split_off_mut(..bytes.len()).unwrap_or_default().write_copy_of_slice(bytes);
         }
+        // The recorder has read these lines since we last wrote them, and the driver's next fence would wait for each.
+        room.iter()
+            .skip(AHEAD)
+            .take(AHEAD.min(HEADER + len + 63))
+            .step_by(64)
+            .for_each(|byte| arch::prefetch_to_write(byte));
         // SAFETY: that many bytes have just been written.
         unsafe { self.ring.advance_write_index(HEADER + len) };
         true

@@ -3,9 +3,8 @@
 use crate::{describe, say};
 use analysis::Recorded;
 use anyhow::Result;
-use calls::notes::Note;
+use calls::KernelId;
 use calls::op::Work;
-use calls::{KernelId, Region};
 use format::{Body, Call, Trace, text};
 use serde_json::{Value as Json, json};
 use std::collections::HashMap;
@@ -127,7 +126,7 @@ impl Dumper<'_> {
             return None;
         }
         let (args, result) = (call.view().to_json(), body.result.map(|result| result.to_string()));
-        let notes: Vec<String> = body.notes.iter().filter_map(note).collect();
+        let notes: Vec<String> = body.notes.iter().filter_map(text::note).collect();
         let stack = self.arguments.stacks.then(|| trace.describe_stack(body.stack));
         if self.arguments.json {
             let mut object = json!({"name": call.row.name, "args": args, "result": result});
@@ -172,20 +171,4 @@ fn plain(value: &Json) -> String {
         Json::Object(object) => format!("{{{}}}", fields(object)),
         other => other.to_string(),
     }
-}
-
-fn note(note: &Note) -> Option<String> {
-    let place = |region: &Region| format!("{} at {}", text::size(region.bytes()), region.start);
-    Some(match note {
-        Note::Upload { region, .. } => format!("host data: {}", place(region)),
-        Note::LateWrite(write) if write.before.is_some() => {
-            format!("changed while a kernel could use it: {}", place(&write.region))
-        }
-        Note::LateWrite(write) => format!("changed while its upload was pending: {}", place(&write.region)),
-        Note::Download { region, .. } => format!("download: {}", place(region)),
-        Note::Unwatched(region) => format!("not watched: {}", place(region)),
-        Note::PrimaryContext { context, device } => format!("{context} is the primary context of device {device}"),
-        Note::Function { function, name, .. } => format!("{function} is {}", text::brief(&text::demangle(name))),
-        Note::Issued(_) | Note::Callback(_) => return None,
-    })
 }

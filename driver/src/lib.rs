@@ -38,9 +38,9 @@ impl Driver {
         let library = unsafe { libloading::Library::new(LIBRARY) }.map_err(|_| Error::NoDriver)?;
         let library = Box::leak(Box::new(library));
         // SAFETY: only the address is taken.
-        Ok(Driver::resolve(|name| {
-            unsafe { library.get::<usize>(name.to_bytes_with_nul()) }.map_or(0, |symbol| *symbol)
-        }))
+        let look_up =
+            |name: &CStr| unsafe { library.get::<usize>(name.to_bytes_with_nul()).map_or(0, |symbol| *symbol) };
+        Ok(Driver::resolve(look_up))
     }
 
     /// Finds the entry points of a driver that is already loaded.

@@ -1,7 +1,8 @@
 //! Turns a trace's names and numbers into text for people. Text from a trace must pass through here to stay text.
 
 use crate::{Frame, Symbol, Trace};
-use calls::{KernelId, StackId};
+use calls::notes::Note;
+use calls::{KernelId, Region, StackId};
 use std::borrow::Cow;
 
 /// Longer symbols are shown as they are: demangling can take time and space out of all proportion.
@@ -57,7 +58,7 @@ impl std::fmt::Write for Bounded {
 pub fn brief(name: &str) -> String {
     let name = name.replace("(anonymous namespace)::", "");
     let (mut out, mut depth) = (String::new(), 0usize);
-    for c in name.strip_prefix("void ").unwrap_or(&name).chars() {
+    for c in name.strip_prefix("void ").or(name.strip_prefix("auto ")).unwrap_or(&name).chars() {
         match c {
             '(' if depth == 0 && !out.is_empty() && !out.ends_with("operator") => break,
             '<' if depth == 0 => (out, depth) = (out + "<…>", 1),
@@ -107,6 +108,23 @@ fn scaled(value: f64, unit: &str) -> String {
     let digits = format!("{value:.*}", if value < 10.0 { 2 } else { usize::from(value < 100.0) });
     let digits = if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { &digits };
     format!("{digits} {unit}")
+}
+
+/// What a note says, unless it is mere bookkeeping.
+pub fn note(note: &Note) -> Option<String> {
+    let place = |region: &Region| format!("{} at {}", size(region.bytes()), region.start);
+    Some(match note {
+        Note::Upload { region, .. } => format!("host data: {}", place(region)),
+        Note::LateWrite(write) if write.before.is_some() => {
+            format!("changed while a kernel could use it: {}", place(&write.region))
+        }
+        Note::LateWrite(write) => format!("changed while its upload was pending: {}", place(&write.region)),
+        Note::Download { region, .. } => format!("download: {}", place(region)),
+        Note::Unwatched(region) => format!("not watched: {}", place(region)),
+        Note::PrimaryContext { context, device } => format!("{context} is the primary context of device {device}"),
+        Note::Function { function, name, .. } => format!("{function} is {}", brief(&demangle(name))),
+        Note::Issued(_) | Note::Callback(_) => return None,
+    })
 }
 
 impl Frame {

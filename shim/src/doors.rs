@@ -1,7 +1,7 @@
 //! The three ways by which a program reaches the driver: exported symbols, `dlsym` and `cuGetProcAddress`.
 //! Each asks the real thing first, and picks the hook from the pointer that it gets.
 
-use crate::{hook, session};
+use crate::{counted, hook, session};
 use calls::ctype::Described;
 use calls::cuda::{self, id, *};
 use calls::{CallId, Status};
@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
 #[derive(Clone, Copy)]
-enum Door {
+pub enum Door {
     /// The program called our exported symbol, so another preloaded library may be next in line.
     Exported,
     /// The program asked the driver for a pointer, and got ours.
@@ -35,8 +35,17 @@ macro_rules! hooks {
                     let call = |entry: usize| unsafe {
                         Status(std::mem::transmute::<usize, unsafe extern "C" fn($($ty),*) -> i32>(entry)($($param),*))
                     };
-                    // SAFETY: the words are the arguments of this entry point.
-                    unsafe { enter(door, CallId($id), &[$($param.word()),*], &call).0 }
+                    let words = || [$($param.word()),*];
+                    // SAFETY: the words are the arguments of this entry point, and a cheap query's pointers are outputs.
+                    unsafe {
+                        #[allow(unused_variables)]
+                        let answers = |hash: u64, succeeded: bool| {
+                            $(let hash = counted::mix(hash, counted::answer($param, succeeded));)*
+                            hash
+                        };
+                        let counted = if words().len() <= 4 { counted::try_call(door, CallId($id), &words(), call, answers) } else { None };
+                        counted.unwrap_or_else(|| enter(door, CallId($id), &words(), &call)).0
+                    }
                 }
 
                 #[unsafe(no_mangle)]
@@ -71,7 +80,7 @@ unsafe fn enter(door: Door, id: CallId, words: &[u64], call: &dyn Fn(usize) -> S
     let Some(entry) = entry else { return Status::CUDA_ERROR_NOT_SUPPORTED };
     if id != id::cuGetProcAddress && id != id::cuGetProcAddress_v2 {
         // SAFETY: the caller passes this entry point's arguments.
-        return unsafe { hook::intercept(id, entry, words, call) };
+        return unsafe { hook::intercept(door, id, entry, words, call) };
     }
     let status = call(entry);
     if status.is_ok() && words[0] != 0 && words[1] != 0 {

@@ -5,7 +5,7 @@ use calls::cuda::{Kind, id};
 use calls::notes::{Fact, Kernel, Note};
 use calls::op::Op;
 use calls::shape::Role;
-use calls::{Handle, KernelId, Value, View};
+use calls::{Handle, KernelId, View};
 use driver::Driver;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -48,15 +48,21 @@ pub struct Handles {
 pub struct KernelCache {
     epoch: u64,
     layouts: FxHashMap<Handle, Arc<Layout>>,
+    /// The contexts and functions that need no adopting.
+    familiar: FxHashSet<Handle>,
 }
 
 impl KernelCache {
     #[inline]
-    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
+    fn refresh(&mut self, handles: &Handles) {
         let epoch = handles.epoch.load(Relaxed);
         if self.epoch != epoch {
             *self = KernelCache { epoch, ..KernelCache::default() };
         }
+    }
+    #[inline]
+    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
+        self.refresh(handles);
         match self.layouts.entry(function) {
             std::collections::hash_map::Entry::Occupied(known) => Some(known.into_mut()),
             std::collections::hash_map::Entry::Vacant(new) => {
@@ -92,8 +98,8 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
 }
 
 /// Notes the contexts and functions of a call that has succeeded.
-pub fn observe(thread: &mut Thread, driver: &Driver, view: View, op: &Op) {
-    let handles = &thread.session.handles;
+pub fn observe(thread: &mut Thread, driver: &Driver, view: View) {
+    let (handles, op) = (&thread.session.handles, &view.op());
     match *op {
         Op::RetainPrimary { context, .. } | Op::CreateContext { context, .. } => {
             _ = handles.known.lock().contexts.insert(context)
@@ -109,30 +115,37 @@ pub fn observe(thread: &mut Thread, driver: &Driver, view: View, op: &Op) {
         }
         _ => {}
     }
-    let each_handle = |copy: Value<'_>, followed: bool| -> Vec<(Kind, Handle)> {
-        let fields = copy.fields().map(|(_, value)| value).filter(|value| value.link().is_some() == followed);
-        let kind =
-            |item: Value| if let Role::Handle(kind) = item.shape.role { Some((kind, item.handle())) } else { None };
-        fields.flat_map(Value::items).filter_map(kind).filter(|(_, handle)| handle.0 != 0).collect()
-    };
-    for (kind, handle) in each_handle(view.outputs(), true) {
-        match kind {
-            Kind::CUcontext => adopt_context(thread, driver, handle),
-            Kind::CUfunction | Kind::CUkernel => {
-                let origin = match *op {
-                    Op::GetFunction { module, name, .. } => Origin { kind, module, name: name.text() },
-                    _ => Origin { kind, module: Handle(0), name: String::new() },
-                };
-                handles.known.lock().origins.insert(handle, origin);
+    thread.kernels.refresh(handles);
+    for (field, input) in view.inputs().fields() {
+        let (is_output, value) = match &field.shape.role {
+            Role::Handle(_) => (false, input),
+            Role::Pointer { to, .. } if matches!(to.role, Role::Handle(_)) => (true, view.outputs().at_field(field)),
+            _ => continue,
+        };
+        for item in value.items() {
+            let (Role::Handle(kind @ (Kind::CUcontext | Kind::CUfunction | Kind::CUkernel)), handle) =
+                (&item.shape.role, item.handle())
+            else {
+                break;
+            };
+            if handle.0 == 0 || !thread.kernels.familiar.insert(handle) {
+                continue;
             }
-            _ => {}
-        }
-    }
-    for (kind, handle) in each_handle(view.inputs(), false) {
-        match kind {
-            Kind::CUcontext => adopt_context(thread, driver, handle),
-            Kind::CUfunction => adopt_function(thread, driver, handle),
-            _ => {}
+            match (*kind, op) {
+                (Kind::CUcontext, _) => adopt_context(thread, driver, handle),
+                (kind, &Op::GetFunction { module, name, .. }) => {
+                    _ = handles.known.lock().origins.insert(handle, Origin { kind, module, name: name.text() })
+                }
+                (kind, _) if is_output => {
+                    _ = handles
+                        .known
+                        .lock()
+                        .origins
+                        .insert(handle, Origin { kind, module: Handle(0), name: String::new() })
+                }
+                (Kind::CUfunction, _) => adopt_function(thread, driver, handle),
+                _ => {}
+            }
         }
     }
 }

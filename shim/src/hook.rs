@@ -1,24 +1,25 @@
 //! What happens around each driver call. The row in the call table decides all of it.
 
+use crate::counted::{self, bump, show};
+use crate::doors::Door;
 use crate::thread::{self, Thread};
 use crate::watch::Interest;
 use crate::{callbacks, context, doors, handles, live, stacks};
 use calls::capture::Phase;
 use calls::cuda::{self, Kind, id};
 use calls::op::{Space, Verb};
-use calls::shape::{Flow, Role};
+use calls::shape::Role;
 use calls::{CallId, Class, Row, StackId, Status, View};
 use channel::{Board, Header};
 use driver::Driver;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A row, digested for the hot path.
 pub struct Plan {
     row: &'static Row,
-    /// For each argument, the size of the output that it points to, or 0 for a plain value.
-    outputs: Vec<u8>,
+
     /// It takes or returns a context or a function, and is no launch: those are described as they are captured.
     shows_handles: bool,
     takes_callback: bool,
@@ -30,14 +31,12 @@ impl Plan {
             let shapes = || row.args.fields().iter().map(|field| &field.shape);
             let targets =
                 || shapes().map(|shape| if let Role::Pointer { to, .. } = &shape.role { &**to } else { shape });
-            let output =
-                |role: &Role| if let Role::Pointer { flow: Flow::Out, to, .. } = role { to.size as u8 } else { 0 };
             let is_followed =
                 |role: &Role| matches!(role, Role::Handle(Kind::CUcontext | Kind::CUfunction | Kind::CUkernel));
             let ends_functions = matches!(row.verb, Verb::Unload | Verb::ReleasePrimary | Verb::ResetPrimary);
             Plan {
                 row,
-                outputs: shapes().map(|shape| output(&shape.role)).collect(),
+
                 shows_handles: row.verb != Verb::Launch
                     && (ends_functions || targets().any(|shape| is_followed(&shape.role))),
                 takes_callback: matches!(row.verb, Verb::Callback | Verb::AddNode | Verb::SetNode),
@@ -52,7 +51,7 @@ impl Plan {
 /// # Safety
 /// The words must be the arguments that `call` passes.
 #[inline(always)]
-pub unsafe fn intercept(id: CallId, entry: usize, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
+pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
     let is_look_up =
         matches!(id, id::cuGetExportTable | id::cuGetErrorName | id::cuGetErrorString | id::cuDriverGetVersion);
     let claim = if is_look_up { None } else { thread::claim(id == id::cuInit) };
@@ -61,8 +60,11 @@ pub unsafe fn intercept(id: CallId, entry: usize, words: &[u64], call: &dyn Fn(u
     let plan = &session.plans[usize::from(id.0)];
     let mut hook = Hook { thread: &mut thread, driver, plan, words, entry, call, status: None };
     let record = || match plan.row {
-        row if row.repeats && row.verb == Verb::None => hook.count(),
-        row if row.verb == Verb::CaptureInfo && !session.watch.is_capturing() => hook.count(),
+        row if row.repeats && row.verb == Verb::None => {
+            counted::enable(door, id, entry);
+            hook.log();
+        }
+        row if row.verb == Verb::CaptureInfo && !session.watch.is_capturing() => hook.count_capture_info(),
         row if row.verb.is_poll() => hook.poll(),
         row if matches!(row.verb, Verb::Alloc(Space::Global | Space::ManagedGlobal)) => hook.log_variable(),
         _ => hook.log(),
@@ -71,6 +73,21 @@ pub unsafe fn intercept(id: CallId, entry: usize, words: &[u64], call: &dyn Fn(u
         session.give_up("an internal error");
     }
     hook.status.unwrap_or_else(|| call(entry))
+}
+
+/// Logs a cheap query that has been made already, and whose answer is new.
+///
+/// # Safety
+/// The words must be its arguments.
+#[cold]
+pub unsafe fn log_answer(id: CallId, words: &[u64], status: Status) {
+    let Some((mut thread, driver)) = thread::claim(false).zip(doors::driver()) else { return };
+    let session = thread.session;
+    let plan = &session.plans[usize::from(id.0)];
+    let mut hook = Hook { thread: &mut thread, driver, plan, words, entry: 0, call: &|_| status, status: Some(status) };
+    if catch_unwind(AssertUnwindSafe(|| hook.log_made(arch::ticks(), status, Interest::None))).is_err() {
+        session.give_up("an internal error");
+    }
 }
 
 /// One call in progress. Only [`intercept`] makes one, so `words` are the driver's arguments.
@@ -90,35 +107,16 @@ impl Hook<'_> {
         *self.status.insert((self.call)(self.entry))
     }
 
-    /// Makes the call with only the thread's board showing that it is open.
-    #[inline(always)]
     fn make_on_board(&mut self) -> Status {
-        let board = self.thread.board;
-        show(&board.words, self.words);
-        bump(&board.made);
-        board.open.store(u32::from(self.plan.row.id.0) + 1, Release);
-        let status = self.make();
-        board.open.store(0, Release);
-        status
+        let (board, words) = (self.thread.board, self.words);
+        counted::on_board(board, self.plan.row.id, words, || self.make())
     }
 
-    /// A cheap query is logged only if it, or its answer, is new.
-    #[inline(always)]
-    fn count(&mut self) {
-        let status = self.make_on_board();
-        let mix = |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut hash = mix(u64::from(self.plan.row.id.0) + 1, (status.0 as u64) << 32);
-        for (&word, &size) in self.answered().iter().zip(&self.plan.outputs) {
-            hash = match size {
-                0 => mix(hash, word),
-                // SAFETY: the driver has just written there.
-                _ if word != 0 && status.is_ok() => mix(hash, unsafe { live::number(word, size.into()) }),
-                _ => hash,
-            };
-        }
-        if std::mem::replace(&mut self.thread.answers[(hash >> 56) as usize], hash) == hash {
-            bump(self.counter());
-        } else {
+    /// Outside a capture this is a cheap query, whose whole answer is that there is none.
+    fn count_capture_info(&mut self) {
+        let (id, status) = (self.plan.row.id, self.make_on_board());
+        let hash = counted::mix(counted::seed(id, status), self.words[0]);
+        if self.answered().len() == self.words.len() || !counted::is_repeat(self.thread, id, hash) {
             self.log_made(arch::ticks(), status, Interest::None);
         }
     }
@@ -142,7 +140,7 @@ impl Hook<'_> {
         show(&board.poll_words, self.words);
         board.polling.store(u32::from(self.plan.row.id.0) + 1, Relaxed);
         bump(&board.polls);
-        bump(self.counter());
+        bump(&board.counts[usize::from(self.plan.row.id.0)]);
     }
 
     /// The size of a module's variable is optional to ask for, and the trace needs it.
@@ -198,7 +196,7 @@ impl Hook<'_> {
     #[inline(always)]
     fn finish(&mut self, input: Vec<u8>, status: Status, interest: Interest) {
         let (row, session, end) = (self.plan.row, self.thread.session, arch::ticks());
-        if row.verb == Verb::Launch && status.is_ok() && interest.is_none() {
+        if row.verb.is_work() && !row.has_outputs && !self.plan.shows_handles && status.is_ok() && interest.is_none() {
             self.thread.exit(status, end, StackId(0), &[]);
             self.thread.input = input;
             return;
@@ -213,7 +211,7 @@ impl Hook<'_> {
         }
         let view = View { row, input: &input, output: &output };
         if status.is_ok() && self.plan.shows_handles && row.class != Class::Query {
-            handles::observe(self.thread, self.driver, view, &view.op());
+            handles::observe(self.thread, self.driver, view);
         }
         if status.is_ok() && row.verb == Verb::Init && !session.devices_described.swap(true, Relaxed) {
             context::describe_devices(self.thread, self.driver);
@@ -250,19 +248,4 @@ impl Hook<'_> {
             && (self.words[1] == 0 || unsafe { live::number(self.words[1], 4) } != ACTIVE);
         if is_partial { &self.words[..2] } else { self.words }
     }
-
-    fn counter(&self) -> &AtomicU64 {
-        &self.thread.board.counts[usize::from(self.plan.row.id.0)]
-    }
-}
-
-#[inline(always)]
-fn show(cells: &[AtomicU64], words: &[u64]) {
-    cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Relaxed));
-}
-
-/// Only one thread writes to a board, so this needs no locked instruction.
-#[inline(always)]
-fn bump(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
 }

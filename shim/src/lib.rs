@@ -11,6 +11,7 @@
 
 mod callbacks;
 mod context;
+mod counted;
 mod doors;
 mod handles;
 mod hook;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
-const MAX_FRAMES: usize = 48;
+const MAX_FRAMES: usize = 32;
 
 /// How many stacks a thread remembers for one call at one depth, and in all.
 const MAX_ALIKE: usize = 256;
@@ -18,17 +18,26 @@ const MAX_REMEMBERED: usize = 8192;
 
 #[derive(Default)]
 pub struct Stacks {
-    known: FxHashMap<(u64, CallId), Vec<Known>>,
-    remembered: usize,
+    known: Vec<Known>,
+    /// The slots of all known stacks, in the order in which the program first came to them.
+    slots: Vec<Slot>,
+    /// The positions in `known` of the stacks with each stack pointer and call.
+    alike: FxHashMap<(u64, CallId), Vec<u32>>,
+    latest: usize,
     /// The unwinder's cache, and the extent of the thread's own stack.
     unwinding: Option<Box<(arch::UnwindCache, Range<u64>)>>,
 }
 
 struct Known {
+    sp: u64,
     id: StackId,
-    /// Where each return address lies, and its value.
-    slots: Box<[(u64, u64)]>,
+    /// The stack that came after this one last time. Programs loop, so it usually does again.
+    next: u32,
+    slots: Range<u32>,
 }
+
+/// Where a return address lies above the stack pointer, and its low half.
+struct Slot(u32, u32);
 
 /// The files that are loaded.
 #[derive(Default)]
@@ -44,24 +53,46 @@ pub struct Modules {
 /// The stack of the program's call.
 #[inline(always)]
 pub fn current(thread: &mut Thread, call: CallId) -> StackId {
-    let registers = arch::registers();
-    if let Some(alike) = thread.stacks.known.get_mut(&(registers.sp(), call)) {
-        // SAFETY: each slot is read only if the frames inside it match, so it lies in a live frame of this stack.
-        let matches = |known: &Known| {
-            known.slots.iter().all(|&(slot, value)| unsafe { (slot as *const u64).read_volatile() } == value)
-        };
-        if let Some(position) = alike.iter().position(matches) {
-            let id = alike[position].id;
-            alike.swap(position, position / 2);
-            return id;
-        }
+    let (registers, stacks) = (arch::registers(), &mut thread.stacks);
+    let expected = stacks.known.get(stacks.latest).map_or(0, |latest| latest.next);
+    let found =
+        if stacks.matches(expected, registers.sp()) { Some(expected) } else { stacks.search(registers.sp(), call) };
+    let position = found.unwrap_or_else(|| unwind(thread, call, registers));
+    let stacks = &mut thread.stacks;
+    stacks.known[std::mem::replace(&mut stacks.latest, position as usize)].next = position;
+    let known = &stacks.known[position as usize];
+    if let Some(next) = stacks.known.get(known.next as usize) {
+        stacks.slots[next.slots.start as usize..next.slots.end as usize]
+            .iter()
+            .step_by(8)
+            .for_each(|slot| arch::prefetch(slot));
     }
-    unwind(thread, call, registers)
+    known.id
 }
 
+impl Stacks {
+    #[inline(always)]
+    fn matches(&self, position: u32, sp: u64) -> bool {
+        self.known.get(position as usize).is_some_and(|known| {
+            let mut slots = self.slots[known.slots.start as usize..known.slots.end as usize].iter();
+            // SAFETY: a slot is read only if the frames inside it match, so it lies in a live frame of this stack.
+            let holds = |&Slot(offset, low): &Slot| unsafe {
+                ((sp + u64::from(offset)) as *const u64).read_volatile() as u32 == low
+            };
+            known.sp == sp && slots.all(holds)
+        })
+    }
+
+    #[inline(never)]
+    fn search(&self, sp: u64, call: CallId) -> Option<u32> {
+        self.alike.get(&(sp, call))?.iter().rev().copied().find(|&position| self.matches(position, sp))
+    }
+}
+
+/// Returns the new stack's position among the known ones.
 #[cold]
 #[inline(never)]
-fn unwind(thread: &mut Thread, call: CallId, mut registers: arch::Registers) -> StackId {
+fn unwind(thread: &mut Thread, call: CallId, mut registers: arch::Registers) -> u32 {
     let (session, key) = (thread.session, (registers.sp(), call));
     refresh_modules(thread);
     let modules = session.modules.read();
@@ -79,7 +110,8 @@ fn unwind(thread: &mut Thread, call: CallId, mut registers: arch::Registers) -> 
         else {
             break;
         };
-        slots.push(slot);
+        let Some(offset) = slot.0.checked_sub(key.0).and_then(|offset| u32::try_from(offset).ok()) else { break };
+        slots.push(Slot(offset, slot.1 as u32));
         // Code outside every file has been compiled at run time, and nothing says how to unwind through it.
         let Some(location) = modules.locate(caller) else { break };
         locations.extend(Some(location).filter(|location| Some(location.module) != own_module));
@@ -90,14 +122,16 @@ fn unwind(thread: &mut Thread, call: CallId, mut registers: arch::Registers) -> 
     let id = StackId(session.stacks.fetch_add(1, Relaxed).wrapping_add(1));
     thread.send(Header { kind: Kind::Stack, stack: id.0, ..Header::default() }, locations.as_bytes(), &[]);
     let stacks = &mut thread.stacks;
-    if stacks.remembered >= MAX_REMEMBERED {
-        (stacks.known, stacks.remembered) = Default::default();
+    if stacks.known.len() >= MAX_REMEMBERED {
+        (stacks.known, stacks.slots, stacks.alike, stacks.latest) = Default::default();
     }
-    let alike = stacks.known.entry(key).or_default();
-    alike.truncate(MAX_ALIKE - 1);
-    alike.insert(0, Known { id, slots: slots.into() });
-    stacks.remembered += 1;
-    id
+    let (position, start) = (stacks.known.len() as u32, stacks.slots.len() as u32);
+    stacks.slots.extend(slots);
+    stacks.known.push(Known { sp: key.0, id, next: position, slots: start..stacks.slots.len() as u32 });
+    let alike = stacks.alike.entry(key).or_default();
+    alike.drain(..alike.len().saturating_sub(MAX_ALIKE));
+    alike.push(position);
+    position
 }
 
 /// A wrong guess of the unwinder's must not crash the program, and a fibre's stack can be anywhere.
@@ -179,8 +213,10 @@ fn each_module<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut visit).cast()) };
 }
 
+type Tables = framehop::Module<&'static [u8]>;
+
 /// A file's path, load bias and unwind tables, which are used in place.
-fn read_module(info: &libc::dl_phdr_info) -> Option<(Vec<u8>, u64, framehop::Module<&'static [u8]>)> {
+fn read_module(info: &libc::dl_phdr_info) -> Option<(Vec<u8>, u64, Tables)> {
     /// The first bytes of an `.eh_frame_hdr` whose pointer to `.eh_frame` is relative and 4 bytes long.
     const USUAL_HEADER: [u8; 2] = [1, 0x1b];
     let bias = info.dlpi_addr;

@@ -25,7 +25,7 @@ pub struct Thread {
     pub stacks: Stacks,
     pub kernels: KernelCache,
     /// Hashes of recent cheap queries with their answers.
-    pub answers: [u64; 256],
+    pub answers: [[u64; 2]; 128],
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
     /// Spare buffers for a call's arguments and outputs.
@@ -60,6 +60,12 @@ pub fn claim(initialises: bool) -> Option<Claim> {
     Some(Claim(thread)).filter(|thread| !thread.session.shared.has_ended())
 }
 
+/// The calling thread's state, if it has any and is not inside the shim.
+#[inline(always)]
+pub fn peek() -> Option<*mut Thread> {
+    Some(OWN.get()).filter(|&own| !own.is_null() && own != BUSY)
+}
+
 /// Drops the state that a forked child inherited.
 pub fn forget() {
     OWN.set(std::ptr::null_mut());
@@ -82,7 +88,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     board.thread.store(id.0, Relaxed);
     let (stacks, kernels, notes, input, output) = Default::default();
     let mut thread =
-        Box::new(Thread { session, id, board, sender, stacks, kernels, answers: [0; 256], notes, input, output });
+        Box::new(Thread { session, id, board, sender, stacks, kernels, answers: [[0; 2]; 128], notes, input, output });
     let name = rustix::thread::name().unwrap_or_default();
     let os_id = rustix::thread::gettid().as_raw_nonzero().get();
     thread.send(Header { kind: Kind::Thread, result: os_id.into(), ..Header::default() }, name.as_bytes(), &[]);

@@ -95,7 +95,11 @@ impl Watch {
     pub fn before(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
         match view.row.verb {
             Verb::None => Interest::None,
-            Verb::Launch if !self.is_engaged() && !self.blocks.may_hold_any(view.input) => Interest::None,
+            Verb::Launch | Verb::Fill | Verb::Copy(Declared::Device, Declared::Device)
+                if !self.is_engaged() && !self.blocks.may_hold_any(view.input) =>
+            {
+                Interest::None
+            }
             _ => self.before_op(thread, driver, view),
         }
     }
@@ -290,11 +294,8 @@ impl Watch {
             downloads.into_iter().partition(|_| blocking == Blocking::UntilFinished);
         for &(region, _) in landed.iter().filter(|_| compared) {
             // SAFETY: the driver has just written the region.
-            thread.notes.push(Note::Download {
-                region,
-                digest: Digest::of_runs(unsafe { live::runs(region) }),
-                issued: None,
-            });
+            let digest = Digest::of_runs(unsafe { live::runs(region) });
+            thread.notes.push(Note::Download { region, digest, issued: None });
         }
         self.with_state(|state| {
             state.windows.hide(hidden);

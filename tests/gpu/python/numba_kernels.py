@@ -3,6 +3,9 @@
 import numpy as np
 from numba import cuda
 
+# Numba still looks for this name, which NumPy 2.5 has dropped.
+vars(np).setdefault("row_stack", np.vstack)
+
 
 @cuda.jit
 def smooth(source: np.ndarray, target: np.ndarray) -> None:

@@ -1,0 +1,104 @@
+//! Cheap queries, of which a training step makes thousands. One is logged only if it, or its answer, is new.
+//! This path is compiled into each hook, where the types of the arguments are known.
+
+use crate::doors::Door;
+use crate::thread::{self, Thread};
+use crate::{hook, live};
+use calls::ctype::{CType, Described};
+use calls::{CallId, Status, cuda};
+use channel::Board;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// The real function behind each door, for the cheap queries that have been made once. 0 for every other call.
+static ENTRIES: [[AtomicUsize; 2]; cuda::COUNT] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; cuda::COUNT];
+
+pub fn enable(door: Door, id: CallId, entry: usize) {
+    ENTRIES[usize::from(id.0)][door as usize].store(entry, Relaxed);
+}
+
+/// Makes the call if it is a cheap query. `answers` hashes the arguments, once it is known whether the call succeeded.
+///
+/// # Safety
+/// The words must be the arguments that `call` passes.
+#[inline(always)]
+pub unsafe fn try_call(
+    door: Door,
+    id: CallId,
+    words: &[u64],
+    call: impl FnOnce(usize) -> Status,
+    answers: impl FnOnce(u64, bool) -> u64,
+) -> Option<Status> {
+    let entry = ENTRIES[usize::from(id.0)][door as usize].load(Relaxed);
+    let thread = if entry == 0 { None } else { thread::peek() }?;
+    // SAFETY: the state is this thread's own, and is not borrowed across the call.
+    let status = on_board(unsafe { (*thread).board }, id, words, || call(entry));
+    // SAFETY: as above.
+    if !is_repeat(unsafe { &mut *thread }, id, answers(seed(id, status), status.is_ok())) {
+        // SAFETY: the caller vouches for the words.
+        unsafe { hook::log_answer(id, words, status) };
+    }
+    Some(status)
+}
+
+/// Makes a call with only the thread's board showing that it is open.
+#[inline(always)]
+pub fn on_board(board: &Board, id: CallId, words: &[u64], call: impl FnOnce() -> Status) -> Status {
+    show(&board.words, words);
+    bump(&board.made);
+    board.open.store(u32::from(id.0) + 1, Release);
+    let status = call();
+    board.open.store(0, Release);
+    status
+}
+
+#[inline(always)]
+pub fn seed(id: CallId, status: Status) -> u64 {
+    mix(u64::from(id.0) + 1, (status.0 as u64) << 32)
+}
+
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// What an argument adds to the hash: its value, or what the driver has written through it.
+///
+/// # Safety
+/// If `succeeded`, a pointer must be one that the driver has just written through.
+#[inline(always)]
+pub unsafe fn answer<T: Described>(argument: T, succeeded: bool) -> u64 {
+    match T::TYPE {
+        // SAFETY: the caller vouches for the pointer.
+        CType::Pointer { to, .. } if succeeded && argument.word() != 0 => unsafe {
+            live::number(argument.word(), to.size())
+        },
+        CType::Pointer { .. } => 0,
+        _ => argument.word(),
+    }
+}
+
+/// Counts the query if the thread has recently had the same answer to it.
+#[inline(always)]
+pub fn is_repeat(thread: &mut Thread, id: CallId, hash: u64) -> bool {
+    // Two slots, so that two frequent queries cannot keep evicting each other.
+    let slots = &mut thread.answers[(hash >> 57) as usize];
+    let is_known = slots.contains(&hash);
+    if is_known {
+        bump(&thread.board.counts[usize::from(id.0)]);
+    } else {
+        *slots = [hash, slots[0]];
+    }
+    is_known
+}
+
+#[inline(always)]
+pub fn show(cells: &[AtomicU64], words: &[u64]) {
+    cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Relaxed));
+}
+
+/// Only one thread writes to a board, so this needs no locked instruction.
+#[inline(always)]
+pub fn bump(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
+}
