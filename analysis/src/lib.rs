@@ -2,9 +2,24 @@
 #![forbid(unsafe_code)]
 
 mod allocations;
+mod diagnoses;
+mod diff;
+mod explain;
+mod finding;
+mod flight;
+mod machine;
 mod model;
+mod pending;
+mod ranks;
 mod recorded;
+mod run;
+mod touches;
+pub mod words;
 
 pub use allocations::{Allocation, Allocations};
+pub use diff::{Change, Difference, Divergence, Side, diff};
+pub use explain::{Explanation, explain};
+pub use finding::{Certainty, Evidence, Finding};
+pub use machine::{Defect, Machine};
 pub use model::{KernelRun, Model, Step};
 pub use recorded::{Failure, Outcome, Recorded};

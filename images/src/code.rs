@@ -91,6 +91,11 @@ impl<'a> Code<'a> {
     }
 }
 
+/// Whether an image is a fat binary, as compilers put into programs, and not a bare cubin or PTX text.
+pub fn is_fat(image: &[u8]) -> bool {
+    number(image, 0, 4) as u32 == FAT_MAGIC
+}
+
 /// The code in a fat binary, a cubin or PTX text. Anything else holds none, and damage ends the list.
 pub fn code(image: &[u8]) -> Vec<Code<'_>> {
     match number(image, 0, 4) as u32 {

@@ -1,0 +1,78 @@
+//! A run that ended in a failed call, a crash inside the driver, or a kill.
+
+use super::Diagnosis;
+use crate::finding::Bearing;
+use crate::flight::Flight;
+use crate::run::Run;
+use crate::{Failure, Finding, words};
+use calls::Status;
+use format::{Call, Ending, text};
+
+pub(crate) const ERROR: &str = "error";
+
+pub(super) struct FailedCall;
+
+impl Diagnosis for FailedCall {
+    fn conclude(&mut self, run: &Run) -> Vec<Finding> {
+        match &run.recorded.failure {
+            Some(Failure::Error(call, status)) => vec![error(run, call, *status)],
+            Some(Failure::Crash(call, signal)) => {
+                let message = format!("the program died of {} inside {}", words::signal(*signal), words::call(call));
+                let finding = Finding::observed("crash", Bearing::Failure, message)
+                    .cite("died in", run.trace, [call])
+                    .show("arguments", words::arguments(call));
+                vec![
+                    finding
+                        .advise("The driver follows the call's host pointers and handles: check each, and its length."),
+                ]
+            }
+            Some(Failure::Killed) => vec![killed(run)],
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn error(run: &Run, call: &Call, status: Status) -> Finding {
+    let message = format!("{} fails with {status}, and the program gives the GPU no more work", words::call(call));
+    let finding = Finding::observed(ERROR, Bearing::Failure, message)
+        .cite("failed call", run.trace, [call])
+        .show("arguments", words::arguments(call));
+    if status != Status::CUDA_ERROR_OUT_OF_MEMORY {
+        return finding
+            .advise("With CUDA_LOG_FILE=stderr, drivers since CUDA 12.9 print their reason for refusing a call.");
+    }
+    let total = run.machine().number(run.device(call), "memory").map_or("an unknown size".into(), text::size);
+    let held = text::size(run.model.allocations.device_bytes().0);
+    finding
+        .show("memory", [format!("the program holds {held}, and device {} has {total}", run.device(call))])
+        .advise("Allocate less. If the program holds much less than the device has, see who else does (`nvidia-smi`).")
+}
+
+fn killed(run: &Run) -> Finding {
+    let open = &run.recorded.open;
+    let within = open.last().map(|call| format!(" in {}", words::call(call))).unwrap_or_default();
+    let (message, advice) = match run.trace.end {
+        Some((_, Ending::Signalled(signal @ (4 | 6 | 7 | 8 | 11)))) => (
+            format!("the program died of {}{within}, and no GPU call had failed", words::signal(signal)),
+            "Look in the program's own code: run it under a debugger.",
+        ),
+        Some((_, ending)) => {
+            let by = if let Ending::Signalled(signal) = ending {
+                format!(" by {}", words::signal(signal))
+            } else {
+                String::new()
+            };
+            (
+                format!("the program was killed{by}{within}; no GPU call had failed, or waited for --hang-after"),
+                "Look for a time or memory limit. If it seemed to hang, record it with a shorter --hang-after.",
+            )
+        }
+        None => (
+            format!("the trace stops while the program is still running{within}; no GPU call had failed"),
+            "Explain it again once the program has ended. If its machine or its recorder died, this is all there is.",
+        ),
+    };
+    let finding = Finding::observed("killed", Bearing::Failure, message);
+    let finding = finding.cite("open call", run.trace, open.iter().take(super::MAX_OF_A_KIND));
+    Flight::new(run, run.unfinished.iter().collect()).add_to(finding).advise(advice)
+}

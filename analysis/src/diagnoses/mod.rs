@@ -1,0 +1,100 @@
+//! The diagnoses, one a file. `docs/diagnoses.md` says when each speaks.
+
+mod architecture;
+mod destroyed;
+mod failed_call;
+mod fault;
+mod freed;
+mod hang;
+mod mps;
+mod overrun;
+mod staging;
+mod start_up;
+mod unordered;
+
+pub(crate) use failed_call::ERROR;
+
+use crate::Finding;
+use crate::finding::Bearing;
+use crate::run::{Moment, Run};
+use calls::order::Stamp;
+use format::Call;
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
+
+/// More findings of one kind would bury the first.
+const MAX_OF_A_KIND: usize = 5;
+
+pub(crate) trait Diagnosis {
+    /// Sees each call up to the first fault, or to the start of the program's exit.
+    fn see(&mut self, _run: &Run, _now: &Moment) {}
+    /// Sees each call after that. The model no longer follows them.
+    fn see_later(&mut self, _run: &Run, _call: &Call) {}
+    fn conclude(&mut self, run: &Run) -> Vec<Finding>;
+}
+
+pub(crate) fn all() -> Vec<Box<dyn Diagnosis>> {
+    vec![
+        Box::<architecture::Architecture>::default(),
+        Box::<start_up::StartUp>::default(),
+        Box::<freed::Freed>::default(),
+        Box::<overrun::Overrun>::default(),
+        Box::<destroyed::Destroyed>::default(),
+        Box::<staging::Staging>::default(),
+        Box::<unordered::Unordered>::default(),
+        Box::<fault::Fault>::default(),
+        Box::<hang::Hang>::default(),
+        Box::new(failed_call::FailedCall),
+        Box::new(mps::Mps),
+    ]
+}
+
+/// One time that a mistake was made.
+struct Case<T> {
+    call: Call,
+    stamp: Option<Stamp>,
+    detail: T,
+}
+
+/// The mistakes of one kind. One that a loop repeats is kept once, and counted.
+struct Cases<K, T> {
+    /// The first and the latest case of each, and how many there were.
+    by_key: FxHashMap<K, (Case<T>, Option<Case<T>>, u64)>,
+}
+
+impl<K, T> Default for Cases<K, T> {
+    fn default() -> Self {
+        Cases { by_key: FxHashMap::default() }
+    }
+}
+
+impl<K: Hash + Eq, T> Cases<K, T> {
+    /// A program that makes more distinct mistakes than this is told of the first.
+    const MOST: usize = 4096;
+
+    fn add(&mut self, key: K, now: &Moment, detail: T) {
+        let case = Case { call: now.call.clone(), stamp: now.stamp, detail };
+        if let Some((first, latest, count)) = self.by_key.get_mut(&key) {
+            if latest.as_ref().unwrap_or(first).call.index != case.call.index {
+                (*latest, *count) = (Some(case), *count + 1);
+            }
+        } else if self.by_key.len() < Self::MOST {
+            self.by_key.insert(key, (case, None, 1));
+        }
+    }
+
+    /// Shows the first case of each mistake, or the latest if only that bears on the failure.
+    fn conclude(&mut self, run: &Run, describe: impl Fn(&Case<T>, Bearing) -> Option<Finding>) -> Vec<Finding> {
+        let bears = |case: &Case<T>| run.bears_on_failure(&case.call, case.stamp);
+        let choose = |(first, latest, count): (Case<T>, Option<Case<T>>, u64)| {
+            let case = latest.filter(|latest| bears(latest) && !bears(&first)).unwrap_or(first);
+            (if bears(&case) { Bearing::Cause } else { Bearing::Aside }, case, count)
+        };
+        let mut cases: Vec<_> = std::mem::take(&mut self.by_key).into_values().map(choose).collect();
+        cases.sort_by_key(|(bearing, case, _)| (*bearing, case.call.index));
+        let findings = cases.into_iter().filter_map(|(bearing, case, count)| {
+            Some(describe(&case, bearing)?.show("repeated", (count > 1).then(|| format!("{count} times in all"))))
+        });
+        findings.take(MAX_OF_A_KIND).collect()
+    }
+}

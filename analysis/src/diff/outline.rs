@@ -1,0 +1,207 @@
+//! A call without what differs between two runs that do the same: handles, addresses and timing.
+
+use crate::run::each_call;
+use crate::touches::{number, params};
+use crate::{Model, words};
+use calls::content::Digest;
+use calls::cuda::Kind;
+use calls::notes::Note;
+use calls::op::{Op, Verb, Work};
+use calls::shape::Role;
+use calls::{Address, CallIndex, Class, Handle, KernelId, Status, ThreadId, Value};
+use format::{Call, Error, Mark, Trace, text};
+use rustc_hash::{FxHashMap, FxHasher};
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+/// Where Linux puts the heap, libraries and stacks, anew in each run.
+const HOST_ADDRESSES: Range<u64> = 0x5500_0000_0000..1 << 48;
+
+/// How much of a call is compared.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Depth {
+    /// The entry point, the kernel and the result. Ranks differ in all else by design.
+    Names,
+    Arguments,
+    /// Uploads, downloads and the insides of structs.
+    Data,
+}
+
+/// A name and a value, for people.
+pub(super) type Line = (String, String);
+
+#[derive(Hash)]
+enum Item<'a> {
+    Number(i64),
+    Text(&'a [u8]),
+    Bytes(&'a [u8]),
+    Digest(Digest),
+    Result(Option<Status>),
+    /// A byte of the `nth` allocation of the thread that made it.
+    Memory {
+        nth: u64,
+        offset: u64,
+        freed: bool,
+    },
+    Host,
+    /// The `nth` stream of the thread that made it.
+    Stream(u64),
+}
+
+/// An argument's name, with its position if it is one of many.
+type Name = (&'static str, Option<usize>);
+
+pub(super) struct Outline<'a> {
+    trace: &'a Trace,
+    model: Model,
+    allocations: FxHashMap<CallIndex, u64>,
+    streams: FxHashMap<Handle, u64>,
+    /// How many allocations and streams each thread has made.
+    made: FxHashMap<ThreadId, (u64, u64)>,
+}
+
+impl<'a> Outline<'a> {
+    /// Visits the calls that do not depend on timing.
+    pub fn walk(trace: &'a Trace, mut visit: impl FnMut(&Outline, &Call)) -> Result<(), Error> {
+        let (model, allocations, streams, made) = Default::default();
+        let mut outline = Outline { trace, model, allocations, streams, made };
+        let exiting = |mark: &Mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None };
+        let exit_ns = trace.marks.iter().find_map(exiting).unwrap_or(u64::MAX);
+        each_call(trace, |call| {
+            let row = call.row;
+            let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats || row.verb.is_poll();
+            let is_answered = call.body.result.is_some_and(|status| status.is_answer());
+            if !(is_answered && (is_question || row.verb == Verb::HostFunction || call.start_ns >= exit_ns)) {
+                visit(&outline, call);
+            }
+            outline.step(call);
+        })
+    }
+
+    /// The hash of a call down to `depth`, and that of its data.
+    pub fn hash(&self, call: &Call, depth: Depth) -> (u32, u32) {
+        let mut hashers = [FxHasher::default(), FxHasher::default()];
+        call.row.short_name().hash(&mut hashers[0]);
+        self.items(call, &mut |own, _, item| item.hash(&mut hashers[usize::from(own > depth)]));
+        let [calls, data] = hashers.map(|hasher| (hasher.finish() ^ hasher.finish() >> 32) as u32);
+        (calls, data)
+    }
+
+    pub fn lines(&self, call: &Call, depth: Depth) -> Vec<Line> {
+        let mut lines: Vec<Line> = Vec::new();
+        self.items(call, &mut |own, (name, position), item| {
+            let name = position.map_or(name.into(), |position| format!("{name} {position}"));
+            match lines.last_mut() {
+                _ if own > depth => {}
+                Some(last) if last.0 == name => last.1 += &format!(", {item}"),
+                _ => lines.push((name, item.to_string())),
+            }
+        });
+        lines
+    }
+
+    fn step(&mut self, call: &Call) {
+        let op = self.model.step(call).op;
+        match op {
+            Op::Alloc { .. } => {
+                let made = self.made.entry(call.thread).or_default();
+                made.0 += 1;
+                self.allocations.insert(call.index, made.0);
+            }
+            Op::CreateStream { stream, .. } => {
+                let made = self.made.entry(call.thread).or_default();
+                made.1 += 1;
+                self.streams.insert(stream, made.1);
+            }
+            _ => {}
+        }
+    }
+
+    fn items(&self, call: &Call, take: &mut dyn FnMut(Depth, Name, Item)) {
+        take(Depth::Names, ("result", None), Item::Result(call.body.result));
+        if let Some(Work::Kernel(launch)) = call.view().op().work() {
+            take(Depth::Names, ("kernel", None), Item::Text(self.kernel(launch.kernel)));
+            for (position, bytes) in params(self.trace, launch).enumerate() {
+                let name = ("argument", Some(position));
+                match bytes.len() {
+                    8 => take(Depth::Arguments, name, self.word(number(bytes))),
+                    4 => take(Depth::Arguments, name, Item::Number((number(bytes) as i32).into())),
+                    // An empty functor is one byte that nothing sets.
+                    ..8 => take(Depth::Data, name, Item::Number(number(bytes) as i64)),
+                    _ => bytes.chunks(8).for_each(|word| take(Depth::Data, name, self.word(number(word)))),
+                }
+            }
+        }
+        call.view().inputs().fields().for_each(|(field, value)| self.value(field.name, value, take));
+        for note in &call.body.notes {
+            match note {
+                Note::Upload { content: calls::content::Content::Inline(bytes), .. } => {
+                    take(Depth::Data, ("upload", None), Item::Bytes(bytes))
+                }
+                Note::Upload { content, .. } => {
+                    content.digests().iter().for_each(|&piece| take(Depth::Data, ("upload", None), Item::Digest(piece)))
+                }
+                Note::Download { digest, .. } => take(Depth::Data, ("download", None), Item::Digest(*digest)),
+                _ => {}
+            }
+        }
+    }
+
+    fn value(&self, name: &'static str, value: Value, take: &mut dyn FnMut(Depth, Name, Item)) {
+        let number = value.number();
+        let item = match value.shape.role {
+            Role::Int { .. } if value.shape.size == 8 => self.word(number),
+            Role::Int { signed: true } if value.shape.size == 4 => Item::Number((number as i32).into()),
+            Role::Int { .. } | Role::Float => Item::Number(number as i64),
+            Role::Address if number == 0 => Item::Number(0),
+            Role::Address => self.memory(number).unwrap_or(Item::Host),
+            Role::Handle(Kind::CUstream) => {
+                self.streams.get(&value.handle()).map_or(Item::Stream(0), |&nth| Item::Stream(nth))
+            }
+            Role::Text => Item::Text(value.pointee()),
+            Role::Struct { .. } => {
+                return value.fields().for_each(|(field, value)| self.value(field.name, value, take));
+            }
+            Role::Pointer { .. } => return value.items().for_each(|item| self.value(name, item, take)),
+            _ => return,
+        };
+        take(if let Item::Text(_) = item { Depth::Names } else { Depth::Arguments }, (name, None), item);
+    }
+
+    /// Eight bytes that may or may not be a pointer.
+    fn word(&self, word: u64) -> Item<'static> {
+        self.memory(word).unwrap_or(if HOST_ADDRESSES.contains(&word) { Item::Host } else { Item::Number(word as i64) })
+    }
+
+    fn memory(&self, address: u64) -> Option<Item<'static>> {
+        let find = |address| self.model.allocations.find(Address(address));
+        // A pointer may be to the end of its allocation.
+        let allocation = find(address).or_else(|| find(address.checked_sub(1)?))?;
+        let nth = self.allocations.get(&allocation.made_by).copied().unwrap_or(0);
+        Some(Item::Memory { nth, offset: address - allocation.range.start, freed: allocation.freed_by.is_some() })
+    }
+
+    fn kernel(&self, id: KernelId) -> &[u8] {
+        self.trace.kernels.get(&id).map_or(&[], |kernel| kernel.name.as_bytes())
+    }
+}
+
+impl fmt::Display for Item<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Item::Number(number) => write!(f, "{number}"),
+            Item::Text(bytes) => f.write_str(&text::demangle(String::from_utf8_lossy(bytes).trim_end_matches('\0'))),
+            Item::Bytes(bytes) => bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
+            Item::Digest(digest) => write!(f, "hash {:.8}", digest.to_string()),
+            Item::Result(Some(status)) => write!(f, "{status}"),
+            Item::Result(None) => f.write_str("never returned"),
+            Item::Memory { nth, offset, freed } => {
+                write!(f, "byte {offset} of {}allocation {nth}", if *freed { "freed " } else { "" })
+            }
+            Item::Host => f.write_str("a host address"),
+            Item::Stream(0) => f.write_str(&words::stream(calls::op::Stream::Legacy)),
+            Item::Stream(nth) => write!(f, "stream {nth}"),
+        }
+    }
+}

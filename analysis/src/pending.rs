@@ -1,0 +1,71 @@
+//! The work that has been queued and that the program has not seen finish.
+
+use crate::{KernelRun, words};
+use calls::order::{Lane, Order, Stamp};
+use format::{Call, Trace};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// With more calls and kernels than this, each stream keeps only its oldest and its latest.
+const MOST: usize = 1 << 16;
+
+pub(crate) struct Queued {
+    pub call: Call,
+    pub stamp: Stamp,
+    pub kernels: Vec<KernelRun>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    lanes: FxHashMap<Lane, VecDeque<Queued>>,
+    weight: usize,
+    /// The weight that thinning could not go below.
+    floor: usize,
+}
+
+impl Queued {
+    /// `launch 7 of scatter(float*, long) (call 31)`, or the call if it is not one kernel.
+    pub fn name(&self, trace: &Trace) -> String {
+        match &self.kernels[..] {
+            [run] if run.node.is_none() => format!("{} (call {})", words::launch(trace, run), self.call.index),
+            [run] => format!("{} in {}", words::launch(trace, run), words::call(&self.call)),
+            _ => words::call(&self.call),
+        }
+    }
+
+    fn weight(&self) -> usize {
+        self.kernels.len().max(1)
+    }
+}
+
+impl Pending {
+    pub fn push(&mut self, queued: Queued) {
+        self.weight += queued.weight();
+        self.lanes.entry(queued.stamp.lane).or_default().push_back(queued);
+        if self.weight > MOST.max(2 * self.floor) {
+            for lane in self.lanes.values_mut() {
+                let kept = lane.len().div_ceil(4).min(lane.len() / 2).max(1);
+                let dropped = lane.drain(kept..(lane.len() - kept).max(kept));
+                self.weight -= dropped.map(|queued| queued.weight()).sum::<usize>();
+            }
+            self.floor = self.weight;
+        }
+    }
+
+    pub fn forget_finished(&mut self, order: &Order) {
+        self.lanes.retain(|_, lane| {
+            while let Some(finished) = lane.pop_front_if(|oldest| order.is_finished(oldest.stamp)) {
+                self.weight -= finished.weight();
+            }
+            !lane.is_empty()
+        });
+        self.floor = self.floor.min(self.weight);
+    }
+
+    /// In the order in which it was queued.
+    pub fn into_sorted(self) -> Vec<Queued> {
+        let mut all: Vec<Queued> = self.lanes.into_values().flatten().collect();
+        all.sort_by_key(|queued| queued.call.index);
+        all
+    }
+}

@@ -1,0 +1,83 @@
+//! The phrases that reports share. Whoever prints them passes them through `text::safe`.
+
+use crate::KernelRun;
+use calls::op::Stream;
+use format::{Call, Trace, text};
+
+const MAX_FRAMES: usize = 6;
+
+/// `cuMemFree (call 31)`.
+pub fn call(call: &Call) -> String {
+    format!("{} (call {})", call.row.short_name(), call.index)
+}
+
+pub fn signal(number: i32) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
+        "TERM",
+    ];
+    NAMES.get((number as usize).wrapping_sub(1)).map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
+}
+
+/// `scatter(float*, long)`, without the parameters if they would fill the line.
+pub fn kernel(trace: &Trace, kernel: calls::KernelId) -> String {
+    let full = trace.kernel_name(kernel);
+    if full.len() > 80 { text::brief(&full) } else { full }
+}
+
+/// `launch 7 of scatter(float*, long)`.
+pub fn launch(trace: &Trace, run: &KernelRun) -> String {
+    format!("launch {} of {}", run.launch, kernel(trace, run.kernel))
+}
+
+/// The top of a call's stack, indented to stand under the call.
+pub fn stack(trace: &Trace, call: &Call) -> Vec<String> {
+    trace.describe_stack(call.body.stack).into_iter().take(MAX_FRAMES).map(|frame| format!("  in {frame}")).collect()
+}
+
+pub(crate) fn stream(stream: Stream) -> String {
+    match stream {
+        Stream::Legacy => "the default stream".into(),
+        Stream::PerThread => "its thread's default stream".into(),
+        Stream::Created(handle) => format!("stream {handle}"),
+    }
+}
+
+/// `a`, `a and b`, `a, b and c`.
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items: Vec<String> = items.into_iter().collect();
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// The first `most` lines, and how many more there are.
+pub(crate) fn at_most(most: usize, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = lines.into_iter();
+    let mut shown: Vec<String> = lines.by_ref().take(most).collect();
+    shown.extend(Some(lines.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
+    shown
+}
+
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// The program or library on whose behalf a call was made. The runtimes between it and the driver do not count.
+pub(crate) fn library<'a>(trace: &'a Trace, call: &Call) -> Option<&'a str> {
+    let runtimes = ["libcudart.so", "libcuda.so", "libofftrace", "libc.so", "libc-", "libpthread", "ld-linux"];
+    let mut modules = trace.stack(call.body.stack).map(|frame| frame.module.as_str());
+    modules.find(|module| !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime)))
+}
+
+/// The plain arguments of a call, as `flags=0, dev=1`.
+pub(crate) fn arguments(call: &Call) -> Option<String> {
+    let plain = |(name, value): (String, serde_json::Value)| match value {
+        serde_json::Value::Number(number) => Some(format!("{name}={number}")),
+        serde_json::Value::String(text) if text.len() <= 80 && !text.is_empty() => Some(format!("{name}={text}")),
+        _ => None,
+    };
+    let arguments: Vec<String> = call.view().to_json().into_iter().filter_map(plain).collect();
+    (!arguments.is_empty()).then(|| arguments.join(", "))
+}
