@@ -58,9 +58,11 @@ struct Case<T> {
 
 /// The mistakes of one kind. One that a loop repeats is kept once, and counted.
 struct Cases<K, T> {
-    /// The first and the latest case of each, and how many there were.
-    by_key: FxHashMap<K, (Case<T>, Option<Case<T>>, u64)>,
+    by_key: FxHashMap<K, Repeats<T>>,
 }
+
+/// The first and the latest case of one mistake, and how many there were.
+type Repeats<T> = (Case<T>, Option<Case<T>>, u64);
 
 impl<K, T> Default for Cases<K, T> {
     fn default() -> Self {
@@ -86,7 +88,7 @@ impl<K: Hash + Eq, T> Cases<K, T> {
     /// Shows the first case of each mistake, or the latest if only that bears on the failure.
     fn conclude(&mut self, run: &Run, describe: impl Fn(&Case<T>, Bearing) -> Option<Finding>) -> Vec<Finding> {
         let bears = |case: &Case<T>| run.bears_on_failure(&case.call, case.stamp);
-        let choose = |(first, latest, count): (Case<T>, Option<Case<T>>, u64)| {
+        let choose = |(first, latest, count): Repeats<T>| {
             let case = latest.filter(|latest| bears(latest) && !bears(&first)).unwrap_or(first);
             (if bears(&case) { Bearing::Cause } else { Bearing::Aside }, case, count)
         };
