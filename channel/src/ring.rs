@@ -32,6 +32,12 @@ pub struct Receiver {
     joined: Vec<u8>,
 }
 
+/// The recorder has read the lines ahead since we last wrote them, and the driver's next fence would wait for each.
+#[inline(always)]
+fn prefetch(record: *const u8, len: usize) {
+    (AHEAD..AHEAD + len.min(AHEAD)).step_by(64).for_each(|offset| arch::prefetch_to_write(record.wrapping_add(offset)));
+}
+
 impl Sender {
     pub(crate) fn new(shared: Shared, slot: &'static Slot) -> Sender {
         Sender { shared, board: &slot.board, ring: CachingProd::new(&slot.ring) }
@@ -44,11 +50,13 @@ impl Sender {
         if len > MAX_PART {
             return self.send_in_parts(header, first, second);
         }
-        if self.ring.vacant_len() < HEADER + len && !self.wait_for_room(HEADER + len) {
+        let stored = (HEADER + len).next_multiple_of(8);
+        if self.ring.vacant_len() < RING_BYTES / 2 && !self.wait_for_room(stored) {
             return false;
         }
         let header = Header { len: len as u32, ..header };
         let (mut room, mut wrapped) = self.ring.vacant_slices_mut();
+        prefetch(room.as_ptr().cast(), stored);
         for mut bytes in [header.as_bytes(), first, second] {
             if bytes.len() > room.len() {
                 let head = bytes.split_off(..room.len()).unwrap_or_default();
@@ -57,15 +65,31 @@ impl Sender {
             }
             room.split_off_mut(..bytes.len()).unwrap_or_default().write_copy_of_slice(bytes);
         }
-        // The recorder has read these lines since we last wrote them, and the driver's next fence would wait for each.
-        room.iter()
-            .skip(AHEAD)
-            .take(AHEAD.min(HEADER + len + 63))
-            .step_by(64)
-            .for_each(|byte| arch::prefetch_to_write(byte));
-        // SAFETY: that many bytes have just been written.
-        unsafe { self.ring.advance_write_index(HEADER + len) };
+        // SAFETY: that many bytes have just been written, but for padding.
+        unsafe { self.ring.advance_write_index(stored) };
         true
+    }
+
+    /// Sends a record of `count` words that `fill` writes in place, and whose header it returns.
+    /// Sends nothing if `fill` declines, or if that would mean waiting or wrapping around.
+    #[inline(always)]
+    pub fn send_words(&mut self, count: usize, fill: impl FnOnce(&mut [u64]) -> Option<Header>) -> Option<()> {
+        let (len, (room, wrapped)) = (HEADER + 8 * count, self.ring.vacant_slices_mut());
+        if room.len() < len
+            || !room.as_ptr().cast::<Header>().is_aligned()
+            || room.len() + wrapped.len() < RING_BYTES / 2
+        {
+            return None;
+        }
+        // SAFETY: the room is aligned, and shared memory is never uninitialised.
+        unsafe {
+            let start = room.as_mut_ptr().cast::<Header>();
+            let header = fill(std::slice::from_raw_parts_mut(start.add(1).cast(), count))?;
+            start.write(Header { len: 8 * count as u32, ..header });
+            prefetch(start.cast(), len);
+            self.ring.advance_write_index(len);
+        }
+        Some(())
     }
 
     #[cold]
@@ -74,9 +98,11 @@ impl Sender {
         parts.all(|part| self.send(Header { kind: Kind::Part, ..header }, part, &[])) && self.send(header, &[], &[])
     }
 
+    /// Wakes the recorder of a ring that is half full, and waits if it is too full.
     /// Patience is counted in checks, not in time, so that a job which was suspended as a whole carries on.
     #[cold]
     fn wait_for_room(&mut self, len: usize) -> bool {
+        self.shared.wake_recorder();
         let (mut heartbeats, mut silent) = (self.shared.heartbeats(), 0);
         while self.ring.vacant_len() < len {
             let now = self.shared.heartbeats();
@@ -107,7 +133,7 @@ impl Receiver {
             self.ring.pop_slice(&mut header);
             let header = Header::try_read_from_bytes(&header).ok()?;
             let len = header.len as usize;
-            left = left.checked_sub(HEADER + len)?;
+            left = left.checked_sub(HEADER + len.next_multiple_of(8))?;
             let (front, back) = self.ring.as_slices();
             if len <= front.len() && self.joined.is_empty() && header.kind != Kind::Part {
                 take(header, &front[..len]);
@@ -119,7 +145,7 @@ impl Receiver {
                 }
             }
             // SAFETY: these bytes are in the ring, and bytes need no dropping.
-            unsafe { self.ring.advance_read_index(len) };
+            unsafe { self.ring.advance_read_index(len.next_multiple_of(8)) };
         }
         Some(total)
     }

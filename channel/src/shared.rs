@@ -166,8 +166,10 @@ impl Shared {
     }
 
     pub(crate) fn wake_recorder(&self) {
-        self.control.doorbell.store(1, Relaxed);
-        _ = futex::wake(&self.control.doorbell, futex::Flags::empty(), 1);
+        if self.control.doorbell.load(Relaxed) == 0 {
+            self.control.doorbell.store(1, Relaxed);
+            _ = futex::wake(&self.control.doorbell, futex::Flags::empty(), 1);
+        }
     }
 
     /// Says that the process has begun to exit. It is safe in a signal handler.
@@ -206,7 +208,7 @@ impl Shared {
         self.control.heartbeats.fetch_add(1, Relaxed);
     }
 
-    /// Sleeps, unless a sender finds its ring full.
+    /// Sleeps, unless a sender finds its ring half full.
     pub fn sleep(&self, time: Duration) {
         wait(&self.control.doorbell, time);
         self.control.doorbell.store(0, Relaxed);

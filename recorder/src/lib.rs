@@ -33,9 +33,9 @@ use store::Store;
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 
-/// The recorder sleeps between polls, because a spinning reader makes each of the program's writes dearer.
-const BUSY_SLEEP: Duration = Duration::from_millis(1);
-const IDLE_SLEEP: Duration = Duration::from_millis(10);
+/// The recorder sleeps long between polls. Each time that it wakes it may take the core of a thread of the program's
+/// that is waiting for a moment, and that thread then goes on elsewhere with cold caches.
+const SLEEP: Duration = Duration::from_millis(40);
 
 /// After draining this much in one round there is likely more, so the recorder goes straight on.
 const FLOOD: usize = 1 << 20;
@@ -96,7 +96,7 @@ struct Recorder {
 
 impl Recorder {
     fn run(&mut self, process: &Process, settings: &Settings, path: &Path) {
-        let (started, mut flushed, mut last_call) = (Instant::now(), Instant::now(), Instant::now());
+        let (started, mut flushed) = (Instant::now(), Instant::now());
         while self.shared.lives(Side::Program).unwrap_or_else(|| started.elapsed() < START_DEADLINE && process.exists())
         {
             let drained = self.round();
@@ -124,11 +124,9 @@ impl Recorder {
             if self.messages.front().is_some_and(|message| self.shared.print(message)) {
                 self.messages.pop_front();
             }
-            if drained > 0 {
-                last_call = Instant::now();
-            }
+
             if drained < FLOOD {
-                self.shared.sleep(if last_call.elapsed() < FLUSH_EVERY { BUSY_SLEEP } else { IDLE_SLEEP });
+                self.shared.sleep(SLEEP);
             }
         }
     }
@@ -192,7 +190,7 @@ impl Recorder {
             if self.messages.front().is_some_and(|message| self.shared.print(message)) {
                 self.messages.pop_front();
             }
-            std::thread::sleep(BUSY_SLEEP);
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 

@@ -94,9 +94,11 @@ unsafe fn enter(door: Door, id: CallId, words: &[u64], call: &dyn Fn(usize) -> S
 }
 
 /// The driver, once the program has loaded it.
+#[inline]
 pub fn driver() -> Option<&'static Driver> {
     static DRIVER: OnceLock<Driver> = OnceLock::new();
     DRIVER.get().or_else(|| {
+        std::hint::cold_path();
         // SAFETY: this loads nothing. The reference is kept, so that the driver stays where it is.
         let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
         // Resolved outside the lock, because `dlsym` takes the loader's lock and a caller may hold that already.

@@ -18,6 +18,8 @@ pub struct Layout {
     pub id: KernelId,
     pub params: Vec<(u32, u32)>,
     pub size: usize,
+    /// The 8-byte words that the parameters do not fill.
+    pub padded: Vec<u32>,
 }
 
 #[derive(Clone)]
@@ -60,15 +62,18 @@ impl KernelCache {
             *self = KernelCache { epoch, ..KernelCache::default() };
         }
     }
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
         self.refresh(handles);
-        match self.layouts.entry(function) {
-            std::collections::hash_map::Entry::Occupied(known) => Some(known.into_mut()),
-            std::collections::hash_map::Entry::Vacant(new) => {
-                Some(new.insert(handles.known.lock().layouts.get(&function)?.clone()))
-            }
+        if !self.layouts.contains_key(&function) {
+            self.fetch(handles, function);
         }
+        self.layouts.get(&function).map(|layout| &**layout)
+    }
+
+    #[cold]
+    fn fetch(&mut self, handles: &Handles, function: Handle) {
+        self.layouts.extend(handles.known.lock().layouts.get(&function).map(|layout| (function, layout.clone())));
     }
 }
 
@@ -87,13 +92,17 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
     };
     let params = kernel.params.clone().unwrap_or_default();
     let size = params.iter().map(|&(offset, size)| (offset + size) as usize).max().unwrap_or(0);
+    let mut filled = vec![false; size.next_multiple_of(8)];
+    params.iter().for_each(|&(offset, size)| filled[offset as usize..][..size as usize].fill(true));
+    let padded =
+        (0..).zip(filled.chunks(8)).filter(|(_, word)| word.contains(&false)).map(|(position, _)| position).collect();
     let mut known = handles.known.lock();
     let next = KernelId(known.ids.len() as u32 + 1);
     let id = *known.ids.entry(kernel.clone()).or_insert(next);
     if id == next {
         thread.fact(&Fact::Kernel(id, kernel));
     }
-    known.layouts.insert(function, Arc::new(Layout { id, params, size }));
+    known.layouts.insert(function, Arc::new(Layout { id, params, size, padded }));
     true
 }
 

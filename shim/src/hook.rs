@@ -4,7 +4,7 @@ use crate::counted::{self, bump, show};
 use crate::doors::Door;
 use crate::thread::{self, Thread};
 use crate::watch::Interest;
-use crate::{callbacks, context, doors, handles, live, stacks};
+use crate::{callbacks, context, doors, handles, launch, live, stacks};
 use calls::capture::Phase;
 use calls::cuda::{self, Kind, id};
 use calls::op::{Space, Verb};
@@ -55,10 +55,30 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
     let is_look_up =
         matches!(id, id::cuGetExportTable | id::cuGetErrorName | id::cuGetErrorString | id::cuDriverGetVersion);
     let claim = if is_look_up { None } else { thread::claim(id == id::cuInit) };
-    let Some((mut thread, driver)) = claim.zip(doors::driver()) else { return call(entry) };
+    let Some(mut thread) = claim else { return call(entry) };
+    if matches!(id, id::cuLaunchKernel | id::cuLaunchKernel_ptsz) {
+        // SAFETY: the caller vouches for the words.
+        if let Some(status) = unsafe { launch::try_call(&mut thread, id, words, || call(entry)) } {
+            return status;
+        }
+    }
+    // SAFETY: as above.
+    unsafe { record(door, &mut thread, id, entry, words, call) }
+}
+
+#[inline(never)]
+unsafe fn record(
+    door: Door,
+    thread: &mut Thread,
+    id: CallId,
+    entry: usize,
+    words: &[u64],
+    call: &dyn Fn(usize) -> Status,
+) -> Status {
+    let Some(driver) = doors::driver() else { return call(entry) };
     let session = thread.session;
     let plan = &session.plans[usize::from(id.0)];
-    let mut hook = Hook { thread: &mut thread, driver, plan, words, entry, call, status: None };
+    let mut hook = Hook { thread, driver, plan, words, entry, call, status: None };
     let record = || match plan.row {
         row if row.repeats && row.verb == Verb::None => {
             counted::enable(door, id, entry);

@@ -15,6 +15,7 @@ mod counted;
 mod doors;
 mod handles;
 mod hook;
+mod launch;
 mod live;
 mod session;
 mod spawn;

@@ -1,5 +1,6 @@
 //! Reads the program's memory: what the driver is about to read, or has just written.
 
+use crate::handles::Layout;
 use crate::thread::Thread;
 use calls::capture::{self, Memory, Phase};
 use calls::content::Content;
@@ -8,6 +9,7 @@ use calls::{Handle, Region, Row};
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use zerocopy::IntoBytes;
 
 /// No kernel has more bytes of parameters. The driver refuses a larger buffer without reading it.
 const MAX_PARAMS: usize = 32 << 10;
@@ -40,6 +42,33 @@ pub unsafe fn number(address: u64, size: usize) -> u64 {
             4 => (address as *const u32).read_unaligned().into(),
             2 => (address as *const u16).read_unaligned().into(),
             _ => (address as *const u8).read().into(),
+        }
+    }
+}
+
+/// Copies a launch's parameters, which `pointers` lead to one by one, to their places in `out`. The rest becomes zero.
+///
+/// # Safety
+/// `pointers` must be the `kernelParams` of a launch of this kernel.
+#[inline(always)]
+pub unsafe fn gather(pointers: u64, kernel: &Layout, out: &mut [u64]) {
+    kernel.padded.iter().for_each(|&word| out[word as usize] = 0);
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { gather_bytes(pointers, kernel, out.as_mut_bytes()) };
+}
+
+#[inline(always)]
+unsafe fn gather_bytes(pointers: u64, kernel: &Layout, out: &mut [u8]) {
+    for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&kernel.params) {
+        // SAFETY: as for `gather`.
+        unsafe {
+            let (value, place) = (number(slot, 8), &mut out[offset as usize..][..size as usize]);
+            match size {
+                _ if value == 0 => place.fill(0),
+                8 => place.as_mut_ptr().cast::<u64>().write_unaligned(number(value, 8)),
+                4 => place.as_mut_ptr().cast::<u32>().write_unaligned(number(value, 4) as u32),
+                _ => place.copy_from_slice(bytes(value..value + u64::from(size))),
+            }
         }
     }
 }
@@ -132,18 +161,8 @@ impl Memory for Live<'_> {
         if params != 0 {
             let start = out.len();
             out.resize(start + kernel.size, 0);
-            for (slot, &(offset, size)) in (params..).step_by(8).zip(&kernel.params) {
-                // SAFETY: see `Live`. The layout is the driver's own.
-                unsafe {
-                    let (value, place) = (number(slot, 8), &mut out[start + offset as usize..][..size as usize]);
-                    match size {
-                        _ if value == 0 => {}
-                        8 => place.copy_from_slice(bytes(value..value + 8)),
-                        4 => place.copy_from_slice(bytes(value..value + 4)),
-                        _ => place.copy_from_slice(bytes(value..value + u64::from(size))),
-                    }
-                }
-            }
+            // SAFETY: see `Live`.
+            unsafe { gather_bytes(params, kernel, &mut out[start..]) };
         } else if extra != 0 {
             let (mut buffer, mut len) = (0, 0);
             for key in (extra..).step_by(16) {

@@ -21,7 +21,7 @@ pub struct Thread {
     pub session: &'static Session,
     pub id: ThreadId,
     pub board: &'static Board,
-    sender: Sender,
+    pub sender: Sender,
     pub stacks: Stacks,
     pub kernels: KernelCache,
     /// Hashes of recent cheap queries with their answers.

@@ -24,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use windows::{Reach, Windows};
+use zerocopy::IntoBytes;
 
 /// Uploads up to this size are searched for pointers to host memory, which kernels could then follow.
 const SEARCHED_UPLOAD: u64 = 1 << 20;
@@ -88,6 +89,11 @@ impl Watch {
 
     pub fn is_capturing(&self) -> bool {
         self.capturing.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn may_point_to_host(&self, words: &[u64]) -> bool {
+        self.blocks.may_hold_any(words.as_bytes())
     }
 
     /// Looks at a call that is about to be made.
