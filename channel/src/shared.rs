@@ -64,6 +64,7 @@ struct Control {
     /// Read at every call, so it shares its cache line only with what seldom changes.
     ended: AtomicBool,
     data_dropped: AtomicBool,
+    /// One more than the status, or 0.
     exit_status: AtomicU32,
     exit_ticks: AtomicU64,
     signs: [Sign; 2],
@@ -172,9 +173,11 @@ impl Shared {
         }
     }
 
-    /// Says that the process has begun to exit. It is safe in a signal handler.
-    pub fn exiting(&self, status: i32, ticks: u64) {
-        self.control.exit_status.store(status as u32 & 0xff, Relaxed);
+    /// Says that the process has begun to exit, with its status once that is known. It is safe in a signal handler.
+    pub fn exiting(&self, status: Option<i32>, ticks: u64) {
+        if let Some(status) = status {
+            self.control.exit_status.store((status as u32 & 0xff) + 1, Relaxed);
+        }
         _ = self.control.exit_ticks.compare_exchange(0, ticks, Release, Relaxed);
     }
 
@@ -220,9 +223,9 @@ impl Shared {
     }
 
     /// The status that the process is exiting with, and when it began to.
-    pub fn exit(&self) -> Option<(i32, u64)> {
+    pub fn exit(&self) -> Option<(Option<i32>, u64)> {
         let ticks = self.control.exit_ticks.load(Acquire);
-        (ticks != 0).then(|| (self.control.exit_status.load(Relaxed) as i32, ticks))
+        (ticks != 0).then(|| (self.control.exit_status.load(Relaxed).checked_sub(1).map(|status| status as i32), ticks))
     }
 
     /// Whether the process has printed all that it was asked to.

@@ -196,7 +196,7 @@ impl Recorder {
 
     fn finish(mut self, process: &Process) -> Result<()> {
         let (stopped, exit) = (self.shared.has_ended(), self.shared.exit());
-        let ending = (!stopped).then(|| process.ending(exit.map(|(status, _)| status)));
+        let ending = (!stopped).then(|| process.ending(exit.and_then(|(status, _)| status)));
         self.round();
         if let Some((_, ticks)) = exit {
             self.store.entry(Entry::Mark(Mark::Exiting { at_ns: self.clock.ns(ticks) }));

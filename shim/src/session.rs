@@ -4,7 +4,7 @@ use crate::handles::Handles;
 use crate::hook::Plan;
 use crate::stacks::Modules;
 use crate::watch::Watch;
-use crate::{context, spawn, thread};
+use crate::{context, doors, spawn, thread};
 use calls::content::Digest;
 use calls::notes::Fact;
 use channel::{Sender, Shared, Side};
@@ -170,14 +170,48 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
+/// The recording, unless this is a child of `vfork`, which shares our memory without being us.
+fn own() -> Option<&'static Session> {
+    current().filter(|session| session.pid == std::process::id())
+}
+
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
-    // A child of `vfork` shares our memory without being us.
-    if let Some(session) = current().filter(|session| session.pid == std::process::id()) {
-        session.shared.exiting(status, arch::ticks());
+    if let Some(session) = own() {
+        session.shared.exiting(Some(status), arch::ticks());
         if session.shared.lives(Side::Recorder) == Some(false) {
             session.give_up("the recorder has died");
         }
     }
+}
+
+/// Exit handlers run latest first, so ours comes after the program's and the runtime's. Only the main thread's
+/// thread-local destructors come before them all when `main` returns.
+struct MainThread;
+
+impl Drop for MainThread {
+    fn drop(&mut self) {
+        own().into_iter().for_each(|session| session.shared.exiting(None, arch::ticks()));
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn watch_main_thread() {
+        thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
+        if rustix::thread::gettid() == rustix::process::getpid() {
+            MAIN_THREAD.with(|_| {});
+        }
+    }
+    watch_main_thread
+};
+
+#[unsafe(no_mangle)]
+extern "C" fn exit(status: c_int) -> ! {
+    exiting(status, std::ptr::null_mut());
+    let real = doors::look_up(libc::RTLD_NEXT, c"exit");
+    // SAFETY: the C library has this function.
+    unsafe { std::mem::transmute::<usize, extern "C" fn(c_int) -> !>(real)(status) }
 }
 
 #[unsafe(no_mangle)]
