@@ -1,7 +1,10 @@
 //! What the end-to-end tests and the GPU suite share: running offtrace as a user would, in a folder of its own.
 
+pub mod built;
+mod programs;
 mod rewrite;
 
+pub use programs::{Job, words};
 pub use rewrite::{alter_upload, make_sample};
 
 use anyhow::{Context, Result, bail};
@@ -68,6 +71,17 @@ impl Sandbox {
         let folder = tempfile::tempdir()?;
         let env = vec![("XDG_CACHE_HOME".into(), folder.path().join(".cache").into())];
         Ok(Sandbox { folder, offtrace: offtrace.into(), env })
+    }
+
+    /// Sets a variable for every later command.
+    pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.unset(name);
+        self.env.push((name.into(), value.as_ref().into()));
+    }
+
+    /// Takes back a [`set`](Self::set).
+    pub fn unset(&mut self, name: &str) {
+        self.env.retain(|(own, _)| own != name);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

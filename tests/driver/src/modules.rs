@@ -1,0 +1,101 @@
+//! Modules and libraries, and what can be asked about their kernels.
+
+use crate::contexts;
+use crate::entry::*;
+use crate::handles::{Handles, handle_of};
+use crate::knobs::KNOBS;
+use crate::ptx::{self, Kernel};
+use std::ffi::c_char;
+use std::sync::Arc;
+
+type Module = Vec<Arc<Kernel>>;
+/// A kernel and its module.
+type Function = (Arc<Kernel>, u64);
+
+static MODULES: Handles<Module> = Handles::new();
+/// `CUfunction`s and `CUkernel`s. A launch takes either, and each query only its own kind.
+static FUNCTIONS: Handles<Function> = Handles::new();
+static KERNELS: Handles<Function> = Handles::new();
+
+/// The kernel behind either kind of handle, while its module is loaded.
+pub fn kernel(handle: u64) -> Result<Arc<Kernel>> {
+    let function = FUNCTIONS.get(handle).or_else(|_| KERNELS.get(handle))?;
+    let is_loaded = MODULES.get(function.1)?.iter().any(|kernel| handle_of(kernel) == handle_of(&function.0));
+    require(is_loaded, INVALID_HANDLE).map(|()| function.0.clone())
+}
+
+fn load(out: Pointer<u64>, image: Pointer<u8>) -> Result {
+    let text = image.text()?;
+    // Cubins and fat binaries hold machine code, for a machine that this is not.
+    require(text.contains(".version"), NO_BINARY_FOR_GPU)?;
+    let (architecture, kernels) = ptx::parse(&text).ok_or(INVALID_PTX)?;
+    require(architecture <= KNOBS.architecture, NO_BINARY_FOR_GPU)?;
+    out.set(MODULES.add(kernels.into_iter().map(Arc::new).collect::<Module>()))
+}
+
+fn find(module: u64, name: Pointer<u8>) -> Result<Function> {
+    let (kernels, name) = (MODULES.get(module)?, name.text()?);
+    let kernel = kernels.iter().find(|kernel| kernel.name.as_bytes() == name.as_bytes()).ok_or(NOT_FOUND)?;
+    Ok((kernel.clone(), module))
+}
+
+fn tell_param(function: &Function, index: usize, offset: Pointer<usize>, size: Pointer<usize>) -> Result {
+    let param = function.0.params.get(index).ok_or(INVALID_VALUE)?;
+    offset.set(param.start).map(|()| _ = size.set(param.len()))
+}
+
+entry_points! {
+    fn cuModuleLoadData | cuModuleLoadDataEx(out: Pointer<u64>, image: Pointer<u8>) {
+        contexts::current().and_then(|_| load(out, image))
+    }
+
+    fn cuLibraryLoadData(out: Pointer<u64>, image: Pointer<u8>) {
+        load(out, image)
+    }
+
+    fn cuModuleUnload | cuLibraryUnload(module: u64) {
+        MODULES.remove(module).map(drop)
+    }
+
+    fn cuModuleGetFunction(out: Pointer<u64>, module: u64, name: Pointer<u8>) {
+        out.set(FUNCTIONS.add(find(module, name)?))
+    }
+
+    fn cuLibraryGetKernel(out: Pointer<u64>, library: u64, name: Pointer<u8>) {
+        out.set(KERNELS.add(find(library, name)?))
+    }
+
+    // The subset of PTX has no variables.
+    fn cuModuleGetGlobal_v2(_address: u64, _len: u64, module: u64) {
+        MODULES.get(module).and(Err(NOT_FOUND))
+    }
+
+    fn cuFuncGetModule(out: Pointer<u64>, function: u64) {
+        out.set(FUNCTIONS.get(function)?.1)
+    }
+
+    fn cuFuncGetName(out: Pointer<*const c_char>, function: u64) {
+        out.set(FUNCTIONS.get(function)?.0.name.as_ptr())
+    }
+
+    fn cuKernelGetName(out: Pointer<*const c_char>, kernel: u64) {
+        out.set(KERNELS.get(kernel)?.0.name.as_ptr())
+    }
+
+    fn cuFuncGetParamInfo(function: u64, index: usize, offset: Pointer<usize>, size: Pointer<usize>) {
+        tell_param(&*FUNCTIONS.get(function)?, index, offset, size)
+    }
+
+    fn cuKernelGetParamInfo(kernel: u64, index: usize, offset: Pointer<usize>, size: Pointer<usize>) {
+        tell_param(&*KERNELS.get(kernel)?, index, offset, size)
+    }
+
+    fn cuFuncGetAttribute(out: Pointer<i32>, which: u32, function: u64) {
+        const MAX_THREADS: u32 = 0;
+        kernel(function).and_then(|_| out.set(if which == MAX_THREADS { 1024 } else { 0 }))
+    }
+
+    fn cuFuncSetAttribute | cuFuncSetBlockShape | cuFuncLoad(function: u64) {
+        kernel(function).map(drop)
+    }
+}

@@ -1,0 +1,116 @@
+//! Bugs come back and are named, and correct programs replay with every download equal.
+
+use crate::prelude::*;
+
+fn fault_in(kernel: &str, launch: u32) -> Value {
+    json!({
+        "recorded": "fault", "outcome": "fault", "exit": 1, "error": "CUDA_ERROR_ILLEGAL_ADDRESS",
+        "culprit": {"kernel": kernel, "launch": launch},
+    })
+}
+
+/// Replays `run.trace` steered and placed.
+fn replays_both_ways(gpu: &Sandbox, expected: Value) -> Result<()> {
+    check(&replays(gpu, "", expected.clone())?, json!({"placed": false}))?;
+    check(&replays(gpu, "--placed", expected)?, json!({"placed": true}))
+}
+
+#[test]
+fn a_wild_write_is_named_after_its_program_has_been_deleted() -> Result<()> {
+    let gpu = gpu()?;
+    fs::create_dir(gpu.path("bin"))?;
+    run(gpu.command("cp").arg(built::program("wild_write")?).arg("bin"))?.succeeded()?;
+    assert_eq!(run(&mut gpu.preloaded(gpu.path("bin/wild_write"))?)?.code(), Some(1));
+    fs::remove_dir_all(gpu.path("bin"))?;
+    replays_both_ways(&gpu, fault_in("scatter", 7))?;
+    let report = gpu.offtrace("replay run.trace --runs 3")?.out;
+    assert!(report.starts_with("fault: CUDA_ERROR_ILLEGAL_ADDRESS in launch 7 of scatter"), "{report}");
+    ["failed 3 of 3", "wild_write.c:", "next"].iter().for_each(|phrase| says(&report, phrase));
+    Ok(())
+}
+
+#[test]
+fn the_corrected_twins_replay_clean() -> Result<()> {
+    let twins = ["wild_write fixed", "pinned_reuse fixed", "stale_graph fixed"];
+    twins.iter().try_for_each(|line| replays_both_ways(&recorded(line)?, clean(0)).context(*line))
+}
+
+#[test]
+fn a_write_to_a_buffer_whose_upload_is_pending_comes_back() -> Result<()> {
+    replays_both_ways(&recorded("pinned_reuse")?, fault_in("lookup", 2))
+}
+
+#[test]
+fn a_kernel_inside_a_graph_is_named_with_the_free_that_undid_it() -> Result<()> {
+    let gpu = recorded("stale_graph")?;
+    replays_both_ways(&gpu, fault_in("mix", 2))?;
+    says(gpu.offtrace("replay run.trace")?.out, "FREED by cuMemFree");
+    Ok(())
+}
+
+#[test]
+fn streams_events_and_polls_keep_their_order() -> Result<()> {
+    replays_both_ways(&recorded("pipeline")?, clean(4))
+}
+
+#[test]
+fn the_hosts_writes_to_pinned_registered_and_managed_memory_are_replayed() -> Result<()> {
+    replays_both_ways(&recorded("host_memory")?, all_equal())
+}
+
+#[test]
+fn a_kernel_that_waits_for_the_host_is_released() -> Result<()> {
+    replays(&recorded("handshake")?, "--hang-after 10", all_equal()).map(drop)
+}
+
+#[test]
+fn threads_keep_the_order_that_their_joins_gave_them() -> Result<()> {
+    let gpu = recorded("threads 48 8")?;
+    assert_eq!(open(&gpu, "run.trace")?.threads.len(), 49);
+    replays_both_ways(&gpu, clean(48))
+}
+
+#[test]
+fn every_device_is_replayed_and_drained() -> Result<()> {
+    let mut gpu = gpu()?;
+    gpu.set("TEST_DRIVER_DEVICES", "3");
+    gpu.record("", "devices")?.succeeded()?;
+    replays_both_ways(&gpu, clean(3))?;
+    gpu.record("-o wild.trace", "devices wild")?.succeeded()?;
+    let expected = json!({"recorded": "clean", "outcome": "fault", "culprit": {"kernel": "mix", "launch": 4}});
+    check(&gpu.replay("wild.trace")?, expected)
+}
+
+#[test]
+fn memory_is_placed_when_an_address_moves() -> Result<()> {
+    for (line, expected) in [("pipeline", clean(4)), ("wild_write", fault_in("scatter", 7))] {
+        let mut gpu = recorded(line)?;
+        gpu.set("TEST_DRIVER_MOVE", "3");
+        let report = replays(&gpu, "", expected)?;
+        assert_eq!(report["placed"], true);
+        says(&report["notes"], "placed at its recorded addresses");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_altered_upload_is_a_mismatch() -> Result<()> {
+    let gpu = recorded("steps upload=1")?;
+    alter_upload(&gpu.path("run.trace"), &gpu.path("altered.trace"))?;
+    replays(&gpu, "", clean(1))?;
+    check(&gpu.replay("altered.trace")?, json!({"outcome": "mismatch", "exit": 1, "readbacks": {"different": 1}}))
+}
+
+#[test]
+fn a_call_that_failed_for_good_fails_again() -> Result<()> {
+    let expected = json!({"recorded": "error", "outcome": "error", "exit": 1, "error": "CUDA_ERROR_INVALID_VALUE"});
+    replays(&recorded("steps work error")?, "", expected).map(drop)
+}
+
+#[test]
+fn an_unsupported_call_stops_the_replay_by_name() -> Result<()> {
+    let ran = recorded("steps work unsupported work")?.offtrace("replay run.trace")?;
+    assert_eq!(ran.code(), Some(2));
+    assert!(ran.out.starts_with("cannot replay cuFuncSetBlockShape"), "{}", ran.out);
+    Ok(())
+}
