@@ -38,6 +38,10 @@ impl<'a> Machine<'a> {
         self.get("devices")?.parse().ok()
     }
 
+    pub fn ordinals(self) -> std::ops::Range<i32> {
+        0..self.devices().unwrap_or(0).min(MAX_DEVICES) as i32
+    }
+
     pub fn uses_mps(self, device: i32) -> bool {
         self.device(device, "mps") == Some("true")
     }
@@ -63,7 +67,7 @@ impl<'a> Machine<'a> {
         let mut devices: Vec<String> = match self.devices() {
             None => vec!["unknown, with their compute mode and MPS, since the driver did not start".into()],
             Some(0) => vec!["none visible".into()],
-            Some(count) => (0..count.min(MAX_DEVICES) as i32).map(|device| self.describe(device)).collect(),
+            Some(_) => self.ordinals().map(|device| self.describe(device)).collect(),
         };
         devices.push(self.variable("CUDA_VISIBLE_DEVICES").unwrap_or("CUDA_VISIBLE_DEVICES is not set".into()));
         devices.extend(["NVIDIA_VISIBLE_DEVICES", "CUDA_MPS_PIPE_DIRECTORY"].iter().filter_map(|n| self.variable(n)));

@@ -1,8 +1,0 @@
-//! `offtrace doctor`.
-
-#[derive(clap::Args)]
-pub struct Arguments {}
-
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("doctor is not built yet")
-}
