@@ -98,9 +98,15 @@ fn a_start_up_hang_compares_the_library_with_the_kernel_module() {
         script.hangs();
         finds(&script.hang(), &["start-up-hang"]).remove(0)
     };
-    let phrases = ["is version 535.104.05, but the kernel module is 550.54.15", "/opt/b/libcuda.so.1", "compute mode default, MPS off"];
+    let phrases = [
+        "is version 535.104.05, but the kernel module is 550.54.15",
+        "/opt/b/libcuda.so.1",
+        "compute mode default, MPS off",
+    ];
     says(&run("/opt/libcuda.so.535.104.05"), &phrases);
-    for sound in ["/usr/lib/libcuda.so.550.54.15", "/usr/local/cuda/compat/libcuda.so.580.65.06", "/usr/lib/libcuda.so.1.1"] {
+    for sound in
+        ["/usr/lib/libcuda.so.550.54.15", "/usr/local/cuda/compat/libcuda.so.580.65.06", "/usr/lib/libcuda.so.1.1"]
+    {
         assert!(!run(sound).message.contains("kernel module"), "{sound}");
     }
 }

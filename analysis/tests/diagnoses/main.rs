@@ -28,7 +28,8 @@ mod prelude {
     #[track_caller]
     pub fn says(finding: &Finding, phrases: &[&str]) {
         let evidence = finding.evidence.iter().flat_map(|evidence| &evidence.lines);
-        let text = [&finding.message, &finding.advice].into_iter().chain(evidence).cloned().collect::<Vec<_>>().join("\n");
+        let text =
+            [&finding.message, &finding.advice].into_iter().chain(evidence).cloned().collect::<Vec<_>>().join("\n");
         phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}"));
     }
 

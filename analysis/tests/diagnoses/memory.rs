@@ -42,7 +42,8 @@ fn memory_that_was_given_out_again_or_only_unregistered_is_not_freed() {
 fn the_end_of_a_range_is_not_a_pointer_into_its_freed_neighbour() {
     let launch = |third: u64| {
         let mut script = Script::started();
-        let (live, freed, kernel) = (script.device_memory(4096), script.device_memory(4096), script.kernel("k", &[8, 8, 8]));
+        let (live, freed, kernel) =
+            (script.device_memory(4096), script.device_memory(4096), script.kernel("k", &[8, 8, 8]));
         script.call("cuMemFree_v2", &[freed]);
         script.launch(kernel, 0, &[live, freed, third]);
         script

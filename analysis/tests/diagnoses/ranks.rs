@@ -27,9 +27,13 @@ fn job(each: impl Fn(usize) -> Trace) -> (Outcome, Vec<Finding>) {
 
 #[test]
 fn the_rank_that_faults_comes_first_though_the_others_began_to_wait_before_it() {
-    let (outcome, found) = job(|number| if number == 2 { rank(2, 5_000_000_000, 3).fault() } else { waits(rank(number, 0, 3)) });
+    let (outcome, found) =
+        job(|number| if number == 2 { rank(2, 5_000_000_000, 3).fault() } else { waits(rank(number, 0, 3)) });
     let kinds: Vec<_> = found.iter().map(|finding| (finding.kind, finding.trace)).collect();
-    assert_eq!((outcome, kinds), (Outcome::Fault, vec![("ranks", 2), ("fault", 2), ("hang", 0), ("hang", 1), ("hang", 3)]));
+    assert_eq!(
+        (outcome, kinds),
+        (Outcome::Fault, vec![("ranks", 2), ("fault", 2), ("hang", 0), ("hang", 1), ("hang", 3)])
+    );
     says(&found[0], &["rank 2 failed first", "rank 0, rank 1 and rank 3 hung in cuCtxSynchronize", "5 s earlier"]);
 }
 
@@ -46,7 +50,10 @@ fn among_ranks_that_hang_the_one_that_skipped_a_step_differs() {
     let (outcome, found) = job(|number| waits(rank(number, 0, if number == 1 { 2 } else { 3 })));
     assert_eq!((outcome, found[0].trace), (Outcome::Hang, 1));
     says(&found[0], &["rank 1 differs", "rank 1: cuCtxSynchronize (call 5)", "cuLaunchKernel (call 5) of all_reduce"]);
-    says(&job(|number| if number == 3 { rank(3, 0, 2).pass() } else { waits(rank(number, 0, 3)) }).1[0], &["rank 3 differs", "exited"]);
+    says(
+        &job(|number| if number == 3 { rank(3, 0, 2).pass() } else { waits(rank(number, 0, 3)) }).1[0],
+        &["rank 3 differs", "exited"],
+    );
     says(&job(|number| waits(rank(number, 0, 3))).1[0], &["no rank stands out"]);
 }
 

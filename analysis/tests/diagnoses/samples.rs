@@ -6,7 +6,8 @@ use crate::prelude::*;
 fn twins_and_runs_that_passed_have_no_findings() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../traces")).unwrap();
     let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
-    let twins: Vec<String> = names.filter_map(|name| Some(format!("{}-fixed", name.strip_suffix("-fixed.trace")?))).collect();
+    let twins: Vec<String> =
+        names.filter_map(|name| Some(format!("{}-fixed", name.strip_suffix("-fixed.trace")?))).collect();
     assert!(twins.len() >= 8);
     // These three have bugs that only a perturbed replay can show.
     for name in twins.iter().map(String::as_str).chain(["missing_event", "unset_counts", "lost_signal"]) {
@@ -24,7 +25,10 @@ fn wild_write_lists_the_launches_in_flight() {
 #[test]
 fn teams_share_slot_has_one_suspect_with_more_blocks_than_multiprocessors() {
     let found = finds(&sample("teams_share_slot"), &["fault"]);
-    says(&found[0], &["the only kernel in flight was launch", "of region(", "133 blocks on 132", "only repeated the error"]);
+    says(
+        &found[0],
+        &["the only kernel in flight was launch", "of region(", "133 blocks on 132", "only repeated the error"],
+    );
 }
 
 #[test]
@@ -35,12 +39,18 @@ fn stale_graph_has_the_three_stacks() {
 
 #[test]
 fn pinned_reuse_names_the_upload() {
-    says(&finds(&sample("pinned_reuse"), &["pinned-changed", "fault"])[0], &["cuMemcpyHtoDAsync", "pinned_reuse.cu:23"]);
+    says(
+        &finds(&sample("pinned_reuse"), &["pinned-changed", "fault"])[0],
+        &["cuMemcpyHtoDAsync", "pinned_reuse.cu:23"],
+    );
 }
 
 #[test]
 fn free_deadlock_is_a_free_behind_a_kernel() {
-    says(&finds(&sample("free_deadlock"), &["hang"])[0], &["cuMemFree", "waits for the whole device", "launch 1 of collective"]);
+    says(
+        &finds(&sample("free_deadlock"), &["hang"])[0],
+        &["cuMemFree", "waits for the whole device", "launch 1 of collective"],
+    );
 }
 
 #[test]
@@ -61,5 +71,8 @@ fn a_stale_build_is_named_whether_or_not_a_call_fails() {
 
 #[test]
 fn a_device_named_twice_is_the_cause() {
-    says(&finds(&sample("device_twice"), &["start-up"])[0], &["cuInit", "CUDA_VISIBLE_DEVICES=0,0 names device 0 twice"]);
+    says(
+        &finds(&sample("device_twice"), &["start-up"])[0],
+        &["cuInit", "CUDA_VISIBLE_DEVICES=0,0 names device 0 twice"],
+    );
 }

@@ -15,7 +15,8 @@ struct Staged {
 /// An upload of 64 zeros is pending.
 fn staged() -> Staged {
     let mut script = Script::started();
-    let (stream, pinned, device) = (script.stream(), script.allocate("cuMemHostAlloc", &[128, 0]), script.device_memory(128));
+    let (stream, pinned, device) =
+        (script.stream(), script.allocate("cuMemHostAlloc", &[128, 0]), script.device_memory(128));
     script.call("cuMemcpyHtoDAsync_v2", &[device, pinned, 64, stream]);
     script.note(Note::Upload { region: Region::linear(Address(pinned), 64), content: Content::Inline(vec![0; 64]) });
     Staged { script, stream, pinned, device }
@@ -67,7 +68,8 @@ fn a_source_may_be_freed_only_after_a_wait_or_a_callback() {
 /// One stream clears the first `bytes` of a buffer, and then another launches a kernel on it.
 fn clear_then_launch(bytes: u64, between: fn(&mut Script, u64, u64)) -> Script {
     let mut script = Script::started();
-    let (first, second, buffer, kernel) = (script.stream(), script.stream(), script.device_memory(4096), script.kernel("sum", &[8]));
+    let (first, second, buffer, kernel) =
+        (script.stream(), script.stream(), script.device_memory(4096), script.kernel("sum", &[8]));
     script.call("cuMemsetD8Async", &[buffer, 0, bytes, first]);
     between(&mut script, first, second);
     script.launch(kernel, second, &[buffer]);

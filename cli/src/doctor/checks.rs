@@ -14,7 +14,8 @@ use std::time::Duration;
 /// A driver that has already failed is given only long enough for the shim to describe it.
 const GLANCE: Duration = Duration::from_secs(2);
 
-const ADMINISTRATOR: &str = "The fault is not your program's. Look for Xid lines in `dmesg`, and tell the administrator.";
+const ADMINISTRATOR: &str =
+    "The fault is not your program's. Look for Xid lines in `dmesg`, and tell the administrator.";
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -73,7 +74,12 @@ pub fn examine(deadline: Duration) -> Result<Examination> {
         (trouble, _) => {
             let what = trouble.map_or("no trace was written".into(), |trouble| trouble.0);
             let message = format!("the same program does not work when recorded: {what}. {last_words}");
-            exam.add("record", Grade::Failed, message.trim_end(), "Unless that names the cause, it is a bug in offtrace.");
+            exam.add(
+                "record",
+                Grade::Failed,
+                message.trim_end(),
+                "Unless that names the cause, it is a bug in offtrace.",
+            );
             exam.skip(&["replay"], "there is no trace");
         }
     }
@@ -83,7 +89,10 @@ pub fn examine(deadline: Duration) -> Result<Examination> {
 fn record(path: &Path, extent: &str, deadline: Duration) -> Result<Watched> {
     let own = std::env::current_exe()?;
     let probe = ["doctor", "--probe", extent].map(OsStr::new);
-    watched::run(&[&["record".as_ref(), "-o".as_ref(), path.as_os_str(), "--".as_ref(), own.as_os_str()], &probe[..]].concat(), deadline)
+    watched::run(
+        &[&["record".as_ref(), "-o".as_ref(), path.as_os_str(), "--".as_ref(), own.as_os_str()], &probe[..]].concat(),
+        deadline,
+    )
 }
 
 /// What went wrong with a run of the probe.
@@ -99,16 +108,21 @@ fn trouble(probe: &Watched, deadline: Duration) -> Option<Trouble> {
     Some(match (end, probe.status) {
         (Some(Event::Failed(status)), _) => match Machine::meaning(status) {
             Some(meaning) => Trouble(format!("{doing} fails with {status}: {}", meaning.what), meaning.advice),
-            None => Trouble(format!("{doing} fails with {status}"), "See the other checks, and who holds the device (`nvidia-smi`)."),
+            None => Trouble(
+                format!("{doing} fails with {status}"),
+                "See the other checks, and who holds the device (`nvidia-smi`).",
+            ),
         },
         (Some(_), _) => Trouble(format!("{doing} delivers a wrong result"), ADMINISTRATOR),
-        (_, None) => {
-            Trouble(format!("{doing} hangs: it has not returned after {}", text::duration(deadline.as_nanos() as u64)), ADMINISTRATOR)
-        }
+        (_, None) => Trouble(
+            format!("{doing} hangs: it has not returned after {}", text::duration(deadline.as_nanos() as u64)),
+            ADMINISTRATOR,
+        ),
         (_, Some(status)) if status.success() => return None,
-        (_, Some(status)) => {
-            Trouble(format!("{doing} ends the process: {}", status.signal().map_or(status.to_string(), words::signal)), ADMINISTRATOR)
-        }
+        (_, Some(status)) => Trouble(
+            format!("{doing} ends the process: {}", status.signal().map_or(status.to_string(), words::signal)),
+            ADMINISTRATOR,
+        ),
     })
 }
 
@@ -153,20 +167,35 @@ impl Examination {
         let machine = Machine(&self.context);
         if machine.ordinals().any(|device| machine.uses_mps(device)) {
             let message = "MPS is on, so replaying a fault would kill the GPU's other clients";
-            self.add("replay", Grade::Warning, message, "Replay elsewhere, or with --allow-mps on a GPU that is yours alone.");
+            self.add(
+                "replay",
+                Grade::Warning,
+                message,
+                "Replay elsewhere, or with --allow-mps on a GPU that is yours alone.",
+            );
             return Ok(());
         }
         let seconds = deadline.as_secs_f64().to_string();
-        let arguments = ["replay".as_ref(), "--json".as_ref(), "--hang-after".as_ref(), seconds.as_ref(), path.as_os_str()];
+        let arguments =
+            ["replay".as_ref(), "--json".as_ref(), "--hang-after".as_ref(), seconds.as_ref(), path.as_os_str()];
         // A replay has its own deadline on each call, and says nothing until it has ended.
         let replay = watched::run(&arguments, deadline.saturating_mul(4).max(Duration::from_secs(30)))?;
         let report: serde_json::Value = replay.lines.last().and_then(|line| line.parse().ok()).unwrap_or_default();
-        if report["outcome"] == "clean" && report["readbacks"]["different"] == 0 && replay.status.is_some_and(|status| status.success()) {
+        if report["outcome"] == "clean"
+            && report["readbacks"]["different"] == 0
+            && replay.status.is_some_and(|status| status.success())
+        {
             self.add("replay", Grade::Ok, "the replay gave the same result", "");
         } else {
             let why = replay.errors.lines().last().map(str::to_owned).or(replay.lines.last().cloned());
-            let message = format!("the trace of a correct program does not replay: {}", why.as_deref().unwrap_or("it hangs"));
-            self.add("replay", Grade::Failed, message, "Traces made here can still be explained, and replayed elsewhere.");
+            let message =
+                format!("the trace of a correct program does not replay: {}", why.as_deref().unwrap_or("it hangs"));
+            self.add(
+                "replay",
+                Grade::Failed,
+                message,
+                "Traces made here can still be explained, and replayed elsewhere.",
+            );
         }
         Ok(())
     }
