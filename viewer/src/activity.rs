@@ -59,6 +59,13 @@ impl Activity {
         }
     }
 
+    /// The kernel that a call launches or puts in a graph, without its sizes.
+    pub fn kernel(call: &Call) -> Option<Activity> {
+        let op = call.view().op();
+        let Work::Kernel(launch) = op.work()? else { return None };
+        Some(Activity::Kernel { kernel: launch.kernel, shape: None })
+    }
+
     /// The same without its sizes, of which a program can have any number.
     pub fn without_sizes(mut self) -> Activity {
         match &mut self {

@@ -1,0 +1,138 @@
+//! A call's arguments as names and values, with each kernel parameter decoded by its type.
+
+use calls::Address;
+use calls::op::{Launch, Work};
+use format::{Call, Trace};
+use serde_json::Value as Json;
+
+/// Longer values are cut, and longer lists and structs show this many items.
+const MAX_VALUE: usize = 160;
+const MAX_ITEMS: usize = 64;
+
+pub struct Argument {
+    pub name: String,
+    pub value: String,
+    /// What the value would point to, if it can be a pointer.
+    pub address: Option<Address>,
+    /// It is a word of a struct whose layout is not known, so it is worth showing only if it points somewhere.
+    pub guessed: bool,
+}
+
+/// The arguments that the driver was given.
+pub fn of_call(call: &Call) -> Vec<Argument> {
+    let mut arguments = Vec::new();
+    call.view().to_json().iter().for_each(|(name, value)| flatten(name, value, &mut arguments));
+    if let Some(Work::Kernel(_)) = call.view().op().work() {
+        // The parameters and the grid are shown in better forms.
+        let is_shown =
+            |name: &str| ["kernelParams", "extra", "DimX", "DimY", "DimZ"].iter().any(|end| name.ends_with(end));
+        arguments.retain(|argument| !is_shown(&argument.name));
+    }
+    arguments
+}
+
+fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
+    let value = match value {
+        Json::Null => return,
+        Json::Object(fields) => {
+            return fields.iter().for_each(|(field, value)| flatten(&format!("{name}.{field}"), value, out));
+        }
+        Json::Array(items) => {
+            items
+                .iter()
+                .take(MAX_ITEMS)
+                .enumerate()
+                .for_each(|(at, item)| flatten(&format!("{name}[{at}]"), item, out));
+            if items.len() <= MAX_ITEMS {
+                return;
+            }
+            format!("{} more items", items.len() - MAX_ITEMS)
+        }
+        Json::String(text) => cut(text),
+        other => other.to_string(),
+    };
+    let address = value.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Address);
+    out.push(Argument { name: name.to_owned(), value, address, guessed: false });
+}
+
+fn cut(text: &str) -> String {
+    if text.chars().count() > MAX_VALUE { format!("{text:.MAX_VALUE$}…") } else { text.to_owned() }
+}
+
+/// A kernel's parameters, each under its type if the kernel's name tells it.
+pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
+    let layout = trace.kernels.get(&launch.kernel).and_then(|kernel| kernel.params.clone());
+    let layout = layout.unwrap_or_else(|| vec![(0, launch.params.len() as u32)]);
+    let name = trace.kernel_name(launch.kernel);
+    let types = Some(parameter_types(&name)).filter(|types| types.len() == layout.len()).unwrap_or_default();
+    let mut arguments = Vec::new();
+    for (position, &(offset, size)) in layout.iter().enumerate() {
+        let bytes = launch.params.get(offset as usize..offset as usize + size as usize).unwrap_or_default();
+        let ty = types.get(position).copied().unwrap_or_default();
+        let name = if ty.is_empty() { format!("#{}", position + 1) } else { format::text::brief(ty) };
+        let word = |bytes: &[u8]| bytes.try_into().ok().map(|bytes| Address(u64::from_le_bytes(bytes)));
+        arguments.push(Argument { name: name.clone(), value: decode(ty, bytes), address: word(bytes), guessed: false });
+        for at in (0..bytes.len()).filter(|at| bytes.len() > 8 && (offset as usize + at).is_multiple_of(8)) {
+            let Some(address) = bytes.get(at..at + 8).and_then(word) else { break };
+            let (name, value) = (format!("{name}+{at}"), address.to_string());
+            arguments.push(Argument { name, value, address: Some(address), guessed: true });
+        }
+    }
+    arguments
+}
+
+fn decode(ty: &str, bytes: &[u8]) -> String {
+    let number = |bytes: &[u8]| bytes.iter().rev().fold(0u64, |number, &byte| number << 8 | u64::from(byte));
+    let unused = 64 - 8 * bytes.len().clamp(1, 8);
+    match (ty, bytes.len()) {
+        ("float", 4) => format!("{:?}", f32::from_bits(number(bytes) as u32)),
+        ("double", 8) => format!("{:?}", f64::from_bits(number(bytes))),
+        ("bool", 1) => (bytes != [0]).to_string(),
+        ("char" | "signed char" | "short" | "int" | "long" | "long long", 1..=8) => {
+            ((number(bytes) << unused) as i64 >> unused).to_string()
+        }
+        (_, 1..=8) if ty.starts_with("unsigned") && !ty.contains('*') => number(bytes).to_string(),
+        (_, 1..=8) => format!("{:#x}", number(bytes)),
+        _ => {
+            let words: Vec<String> = bytes.chunks(4).take(8).map(|word| format!("{:x}", number(word))).collect();
+            format!("{{{}{}}} {} B", words.join(" "), if bytes.len() > 32 { " …" } else { "" }, bytes.len())
+        }
+    }
+}
+
+/// The types between the last pair of brackets of a demangled name.
+fn parameter_types(name: &str) -> Vec<&str> {
+    let Some(name) = name.strip_suffix(')') else { return Vec::new() };
+    let (mut types, mut end, mut depth) = (Vec::new(), name.len(), 0);
+    for (at, c) in name.char_indices().rev() {
+        match c {
+            ',' | '(' if depth == 0 => {
+                types.push(name[at + 1..end].trim());
+                end = at;
+                if c == '(' {
+                    break;
+                }
+            }
+            ')' | '>' | '}' => depth += 1,
+            '(' | '<' | '{' => depth -= 1,
+            _ => {}
+        }
+    }
+    types.reverse();
+    types
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_are_read_by_their_types() {
+        assert_eq!(parameter_types("void f<int (*)(a, b)>(P<1, 2>, float*, int)"), ["P<1, 2>", "float*", "int"]);
+        assert!(parameter_types("plain_c_name").is_empty());
+        assert_eq!(decode("float", &2.5f32.to_le_bytes()), "2.5");
+        assert_eq!(decode("int", &(-3i32).to_le_bytes()), "-3");
+        assert_eq!(decode("unsigned int*", &4096u64.to_le_bytes()), "0x1000");
+        assert_eq!(decode("Plan", &[1, 0, 0, 0, 2, 0, 0, 0, 255, 0, 0, 0]), "{1 2 ff} 12 B");
+    }
+}

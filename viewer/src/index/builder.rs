@@ -1,0 +1,185 @@
+//! Fills an index a block at a time.
+
+use super::labels::{Interner, Key};
+use super::{Index, Lane, Slot, Track};
+use crate::activity::{self, Activity};
+use analysis::{Model, Step};
+use calls::op::{Op, Scope, Work};
+use calls::order::{Clock, Placement, Stamp};
+use calls::{CallIndex, ThreadId};
+use format::{Body, Call, Error, Timings, Trace};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A graph launch remembers this many of its nodes.
+const MAX_NODES: usize = 24;
+
+#[derive(Default)]
+pub struct Builder {
+    pub index: Index,
+    next_block: usize,
+    model: Model,
+    interner: Interner,
+    /// What each stream's latest work had to follow, so that only what is new is stored.
+    followed: FxHashMap<calls::order::Lane, Clock>,
+    /// The timings that are still to come, last first, so that they give way as the index grows.
+    timings: Vec<(CallIndex, u64, u64)>,
+    open: Vec<Slot>,
+}
+
+impl Builder {
+    pub fn new(first_block: usize, timings: Option<Timings>) -> Builder {
+        let index = Index { timed: timings.is_some(), ..Index::default() };
+        let mut timings = timings.unwrap_or_default().spans;
+        timings.reverse();
+        Builder { index, next_block: first_block, timings, ..Builder::default() }
+    }
+
+    pub fn is_behind(&self, trace: &Trace) -> bool {
+        self.next_block < trace.blocks().len()
+    }
+
+    /// Adds the next block, if there is one.
+    pub fn advance(&mut self, trace: &Trace) -> Result<(), Error> {
+        let Some(block) = trace.blocks().get(self.next_block) else { return Ok(()) };
+        let calls = trace.read(block)?;
+        if u32::try_from(self.index.len() as usize + calls.len() + 1).is_err() {
+            return Err(Error::Io(std::io::Error::other("the viewer holds up to four billion calls")));
+        }
+        self.next_block += 1;
+        let mut known: FxHashMap<(*const Body, ThreadId, Option<_>, bool), u32> = FxHashMap::default();
+        for call in &calls {
+            let step = self.model.step(call);
+            let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
+            let lane = stamp.map(|stamp| stamp.lane);
+            let captured = matches!((step.placement, &step.op), (Placement::Captured(_), Op::Enqueue(_)));
+            let id = match step.op {
+                // The same call can launch other nodes each time.
+                Op::Enqueue(Work::Graph(_)) => self.label(trace, call, &step.op, lane, captured),
+                _ => *known
+                    .entry((Arc::as_ptr(&call.body), call.thread, lane, captured))
+                    .or_insert_with(|| self.label(trace, call, &step.op, lane, captured)),
+            };
+            let slot = self.push(trace, call, id);
+            self.note_waits(slot, call, &step, stamp);
+            self.index.memory.follow(slot, call, &step.op, &self.model.allocations);
+        }
+        if self.timings.len() < self.timings.capacity() / 8 * 7 {
+            self.timings.shrink_to_fit();
+        }
+        Ok(())
+    }
+
+    /// Catches up with the calls that were open and have returned since.
+    pub fn close_returned(&mut self, trace: &Trace) -> Result<(), Error> {
+        for slot in std::mem::take(&mut self.open) {
+            let index = &mut self.index;
+            let Some((end_ns, result)) =
+                trace.call(index.call_index(slot))?.and_then(|call| call.end_ns.zip(call.body.result))
+            else {
+                self.open.push(slot);
+                continue;
+            };
+            let old = &mut index.labels[index.label_ids[slot.at()] as usize];
+            old.count -= 1;
+            let (row, key, nodes) = (old.row, Key { result: Some(result), ..old.key.clone() }, old.nodes.clone());
+            let id = self.interner.intern(&mut index.labels, trace, row, key, nodes);
+            index.label_ids[slot.at()] = id;
+            index.durations_ns[slot.at()] = (end_ns - index.start_ns(slot).min(end_ns)) as f32;
+            index.end_ns = index.end_ns.max(end_ns);
+            let label = &mut index.labels[id as usize];
+            label.count += 1;
+            if !label.is_trouble() {
+                index.troubles.retain(|&other| other != slot);
+                for track in [label.host()].into_iter().chain(label.stream()) {
+                    let lane = index.lanes.entry(track).or_default();
+                    lane.troubles.retain(|&position| lane.slots[position as usize] != slot);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn label(&mut self, trace: &Trace, call: &Call, op: &Op, lane: Option<calls::order::Lane>, captured: bool) -> u32 {
+        let (mut nodes, mut node_count) = (Vec::new(), 0);
+        activity::visit_nodes(op, &self.model, |node| {
+            node_count += 1;
+            if nodes.len() < MAX_NODES {
+                nodes.push(node.clone());
+            }
+        });
+        let key = Key {
+            call: call.row.id,
+            result: call.body.result,
+            depth: call.body.depth,
+            thread: call.thread,
+            lane,
+            captured,
+            activity: Activity::of(call, op, &self.model),
+            node_count,
+            node_calls: nodes.iter().map(|node| node.index).collect(),
+        };
+        self.interner.intern(&mut self.index.labels, trace, call.row, key, nodes)
+    }
+
+    fn push(&mut self, trace: &Trace, call: &Call, id: u32) -> Slot {
+        let index = &mut self.index;
+        let slot = Slot(index.len());
+        let continues =
+            |&(first_slot, first): &(Slot, CallIndex)| first.0 + u64::from(slot.0 - first_slot.0) == call.index.0;
+        if !index.stretches.last().is_some_and(continues) {
+            index.stretches.push((slot, call.index));
+        }
+        // Searches by time rely on this order, which a damaged trace could break.
+        let start_ns = call.start_ns.max(index.starts_ns.last().copied().unwrap_or(0));
+        index.starts_ns.push(start_ns);
+        index.durations_ns.push(call.end_ns.map_or(f32::INFINITY, |end_ns| (end_ns - call.start_ns) as f32));
+        index.label_ids.push(id);
+        index.end_ns = index.end_ns.max(call.end_ns.unwrap_or(start_ns));
+        self.open.extend(call.end_ns.is_none().then_some(slot));
+
+        let label = &mut index.labels[id as usize];
+        label.count += 1;
+        index.troubles.extend(label.is_trouble().then_some(slot));
+        for track in [label.host()].into_iter().chain(label.stream()) {
+            let name = || match track {
+                Track::Host { thread, driver: true } => activity::thread_name(trace, thread),
+                Track::Host { thread, driver: false } => format!("t{thread} OpenMP"),
+                Track::Stream(lane) => activity::stream_name(&self.model.order, lane),
+            };
+            let lane = index.lanes.entry(track).or_insert_with(|| Lane { name: name(), ..Lane::default() });
+            lane.troubles.extend(label.is_trouble().then_some(lane.slots.len() as u32));
+            lane.slots.push(slot);
+            if index.timed && matches!(track, Track::Stream(_)) {
+                while self.timings.pop_if(|(timed, ..)| *timed < call.index).is_some() {}
+                let ran = self.timings.pop_if(|(timed, ..)| *timed == call.index);
+                let previous = lane.starts_ns.last().zip(lane.durations_ns.last());
+                let (earliest_ns, idle_ns) = previous.map_or((0, 0), |(&ns, &len)| (ns, ns.saturating_add(len as u64)));
+                lane.starts_ns.push(ran.map_or(start_ns.max(idle_ns), |(_, ns, _)| ns.max(earliest_ns)));
+                lane.durations_ns.push(ran.map_or(f32::NAN, |(_, from, to)| to.saturating_sub(from) as f32));
+                index.end_ns = index.end_ns.max(ran.map_or(0, |(.., end_ns)| end_ns));
+            }
+        }
+        slot
+    }
+
+    fn note_waits(&mut self, slot: Slot, call: &Call, step: &Step, queued: Option<Stamp>) {
+        let (order, index) = (&mut self.model.order, &mut self.index);
+        let mut add = |stamp: &Stamp| {
+            let lane = index.lanes.get(&Track::Stream(stamp.lane));
+            let work = lane.and_then(|lane| lane.slots.get((stamp.position as usize).checked_sub(1)?));
+            index.waits.extend(work.map(|&work| (slot, work)));
+        };
+        let is_own = |stamp: &&Stamp| queued.is_some_and(|own| own.lane == stamp.lane);
+        if let Some(awaited) = &step.awaited {
+            awaited.stamps().iter().for_each(add);
+        } else if let Op::Hold { event, .. } = step.op {
+            order.awaited(call.thread, call.view().stream(), Scope::Event(event)).stamps().iter().for_each(add);
+        } else if let Some(own) = queued.filter(|_| order.lanes().len() > 1) {
+            let (ahead, followed) =
+                (order.ahead(call.thread, call.view().stream()), self.followed.entry(own.lane).or_default());
+            ahead.stamps().iter().filter(|stamp| !is_own(stamp) && !followed.covers(**stamp)).for_each(&mut add);
+            *followed = ahead;
+        }
+    }
+}

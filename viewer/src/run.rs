@@ -1,0 +1,218 @@
+//! One open trace. It shows its last calls at once, reads the rest on another thread, and follows a recorder.
+
+use crate::index::{Builder, Index};
+use crate::job::Job;
+use calls::CallIndex;
+use format::{Call, Error, Timings, Trace};
+use std::cell::RefCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// About this many calls are read before the first frame.
+const PREVIEW_CALLS: u64 = 30_000;
+
+/// Blocks that stay decoded for the detail pane.
+const CACHED_BLOCKS: usize = 2;
+
+const REFRESH_EVERY: Duration = Duration::from_millis(250);
+
+/// Traces are read one at a time: a login node has few cores to spare, and the first rank is then ready sooner.
+static READING: Mutex<()> = Mutex::new(());
+
+enum Report {
+    Progress(u32),
+    /// As much as could be read, and what stopped it.
+    Read(Arc<Trace>, Box<Builder>, Option<Error>),
+    Failed(Error),
+}
+
+/// What a look at a run found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    None,
+    /// It has more calls, or more of it has been read.
+    Grew,
+    /// Something has happened that a diagnosis may want to know.
+    News,
+}
+
+pub struct Run {
+    pub(crate) path: PathBuf,
+    pub(crate) trace: Arc<Trace>,
+    /// Where its time begins on the axis that all runs share.
+    pub(crate) offset_ns: u64,
+    /// Why some of it cannot be shown.
+    pub(crate) problem: Option<String>,
+    /// Counts the times that its index was replaced, which makes its slots and labels mean something else.
+    pub(crate) generation: u32,
+    builder: Builder,
+    reading: Option<(Job<Report>, u32)>,
+    blocks: RefCell<Vec<Vec<Call>>>,
+    refreshed: Instant,
+}
+
+impl Run {
+    /// Opens one of `company` traces, which share the time before the first frame.
+    pub fn open(path: &Path, company: usize) -> Result<Run, Error> {
+        let trace = Arc::new(Trace::open(path)?);
+        let end = trace.blocks().last().map_or(0, |block| block.indices().end);
+        let first = trace.blocks().partition_point(|block| {
+            block.indices().end <= end.saturating_sub(PREVIEW_CALLS.div_ceil(company.max(1) as u64))
+        });
+        let mut builder = Builder::new(first, if first == 0 { Timings::load(path, &trace) } else { None });
+        let problem = read(&mut builder, &trace, |_| true).err().map(|error| error.to_string());
+        let reading = (first > 0).then(|| (Run::read_all(path, Some(trace.clone())), 0));
+        let (path, blocks, refreshed) = (path.to_owned(), RefCell::default(), Instant::now());
+        Ok(Run { path, trace, offset_ns: 0, problem, generation: 0, builder, reading, blocks, refreshed })
+    }
+
+    pub(crate) fn index(&self) -> &Index {
+        &self.builder.index
+    }
+
+    /// How many percent have been read, while the index holds only the last calls.
+    pub(crate) fn progress(&self) -> Option<u32> {
+        self.reading.as_ref().map(|&(_, percent)| percent)
+    }
+
+    /// Whether the next [`poll`](Self::poll) has work waiting for it.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.reading.is_none() && self.problem.is_none() && self.builder.is_behind(&self.trace)
+    }
+
+    /// `rank 3`, or else the file's name.
+    pub(crate) fn name(&self) -> String {
+        let file = || self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.trace.context.get("rank").map_or_else(file, |rank| format!("rank {rank}"))
+    }
+
+    /// A few letters that tell it from the others, of which it is the `number`th from 0.
+    pub(crate) fn tag(&self, number: usize) -> String {
+        self.trace.context.get("rank").map_or_else(|| format!("#{}", number + 1), |rank| format!("r{rank:.6}"))
+    }
+
+    /// Some of its own times, on the axis that all runs share.
+    pub(crate) fn on_axis(&self, times: Range<u64>) -> Range<u64> {
+        times.start.saturating_add(self.offset_ns)..times.end.saturating_add(self.offset_ns)
+    }
+
+    /// When the recording began, by its machine's clock.
+    pub(crate) fn started_ns(&self) -> Option<u64> {
+        self.trace.context.get("started_ns")?.parse().ok()
+    }
+
+    /// Where it ends on the shared axis.
+    pub(crate) fn end_ns(&self) -> u64 {
+        let stalls = self.trace.marks.iter().filter_map(|mark| match mark {
+            format::Mark::Stall { at_ns, .. } => Some(*at_ns),
+            _ => None,
+        });
+        let end_ns = stalls.chain(self.trace.end.map(|(at_ns, _)| at_ns)).fold(self.index().end_ns, u64::max);
+        self.offset_ns.saturating_add(end_ns)
+    }
+
+    pub(crate) fn call(&self, index: CallIndex) -> Result<Option<Call>, Error> {
+        let all = self.trace.blocks();
+        let Some(block) = all.get(all.partition_point(|block| block.indices().end <= index.0)) else { return Ok(None) };
+        let (first, mut cached) = (block.indices().start, self.blocks.borrow_mut());
+        let calls = match cached.iter().position(|calls| calls.first().is_some_and(|call| call.index.0 == first)) {
+            Some(position) => cached.remove(position),
+            None => self.trace.read(block)?,
+        };
+        let call = index.0.checked_sub(first).and_then(|position| calls.get(position as usize)).cloned();
+        cached.insert(0, calls);
+        cached.truncate(CACHED_BLOCKS);
+        Ok(call)
+    }
+
+    /// Takes in what has been read or written since the last look. It does little at a time, as keys are waiting.
+    pub(crate) fn poll(&mut self) -> Change {
+        if self.reading.is_some() {
+            return self.take_reports();
+        }
+        let was_live = self.trace.live;
+        match self.follow() {
+            Ok(change) if self.trace.live == was_live => change,
+            // A recorder rewrites the end of a full trace, and amends open calls as it finishes.
+            _ => {
+                self.reading = Some((Run::read_all(&self.path, None), 0));
+                Change::Grew
+            }
+        }
+    }
+
+    fn follow(&mut self) -> Result<Change, Error> {
+        if self.is_behind() {
+            let known = self.index().troubles.len();
+            self.builder.advance(&self.trace)?;
+            let is_fault = |&slot| self.index().label(slot).key.result.is_some_and(calls::Status::is_fault);
+            let (old, new) = self.index().troubles.split_at(known);
+            let is_first_fault = new.iter().any(is_fault) && !old.iter().any(is_fault);
+            return Ok(if is_first_fault { Change::News } else { Change::Grew });
+        }
+        // While a job shares the trace, it must stay as it is.
+        let is_due = self.trace.live && self.refreshed.elapsed() >= REFRESH_EVERY;
+        let Some(trace) = Arc::get_mut(&mut self.trace).filter(|_| is_due) else { return Ok(Change::None) };
+        let (marks, troubles) = (trace.marks.len(), self.builder.index.troubles.len());
+        self.refreshed = Instant::now();
+        trace.refresh()?;
+        self.builder.close_returned(trace)?;
+        let has_returned = troubles != self.builder.index.troubles.len();
+        self.blocks.borrow_mut().clear();
+        // A stall that has ended was no hang.
+        Ok(if trace.marks.len() != marks || (has_returned && marks > 0) { Change::News } else { Change::Grew })
+    }
+
+    fn take_reports(&mut self) -> Change {
+        let reports = self.reading.as_mut().map(|(job, _)| job.take()).unwrap_or_default();
+        let mut change = Change::None;
+        for report in reports {
+            change = Change::Grew;
+            match report {
+                Report::Progress(percent) => self.reading.iter_mut().for_each(|(_, own)| *own = percent),
+                Report::Failed(error) => (self.problem, self.reading) = (Some(error.to_string()), None),
+                Report::Read(trace, builder, error) => {
+                    if !Arc::ptr_eq(&trace, &self.trace) {
+                        self.blocks.borrow_mut().clear();
+                        change = Change::News;
+                    }
+                    (self.trace, self.builder, self.reading) = (trace, *builder, None);
+                    self.problem = error.map(|error| error.to_string());
+                    self.generation += 1;
+                }
+            }
+        }
+        change
+    }
+
+    /// Indexes a whole trace, which is opened afresh if it is not given.
+    fn read_all(path: &Path, trace: Option<Arc<Trace>>) -> Job<Report> {
+        let path = path.to_owned();
+        Job::spawn(move |reports: &Sender<Report>| {
+            let _turn = READING.lock();
+            let report = match trace.map_or_else(|| Trace::open(&path).map(Arc::new), Ok) {
+                Err(error) => Report::Failed(error),
+                Ok(trace) => {
+                    let mut builder = Builder::new(0, Timings::load(&path, &trace));
+                    let total = trace.call_count().max(1);
+                    let go_on =
+                        |done: u32| reports.send(Report::Progress((100 * u64::from(done) / total) as u32)).is_ok();
+                    let error = read(&mut builder, &trace, go_on).err();
+                    Report::Read(trace, Box::new(builder), error)
+                }
+            };
+            _ = reports.send(report);
+        })
+    }
+}
+
+/// Reads to the end, or until `go_on` says no to the count of calls so far.
+fn read(builder: &mut Builder, trace: &Trace, go_on: impl Fn(u32) -> bool) -> Result<(), Error> {
+    while builder.is_behind(trace) && go_on(builder.index.len()) {
+        builder.advance(trace)?;
+    }
+    Ok(())
+}
