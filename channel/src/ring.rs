@@ -5,6 +5,7 @@ use crate::{Board, Header, Kind, Shared};
 use ringbuf::storage::Array;
 use ringbuf::traits::{Consumer, Observer, Producer, Raw};
 use ringbuf::{CachingCons, CachingProd, SharedRb};
+use std::mem::MaybeUninit;
 use std::time::Duration;
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -17,7 +18,8 @@ const HEADER: usize = size_of::<Header>();
 const RETRY: Duration = Duration::from_micros(50);
 const PATIENCE: u32 = 30_000;
 
-pub(crate) type Ring = SharedRb<Array<u8, RING_BYTES>>;
+/// Of words, so that every record is aligned.
+pub(crate) type Ring = SharedRb<Array<u64, { RING_BYTES / 8 }>>;
 
 pub struct Sender {
     shared: Shared,
@@ -30,6 +32,11 @@ pub struct Receiver {
     ring: CachingCons<&'static Ring>,
     /// The parts so far of a long record, or a record that wraps around the ring's end.
     joined: Vec<u8>,
+}
+
+fn as_bytes(words: &mut [MaybeUninit<u64>]) -> &mut [MaybeUninit<u8>] {
+    // SAFETY: it is the same memory, and neither type needs its bytes to be initialised.
+    unsafe { words.align_to_mut().1 }
 }
 
 /// The recorder has read the lines ahead since we last wrote them, and the driver's next fence would wait for each.
@@ -51,11 +58,12 @@ impl Sender {
             return self.send_in_parts(header, first, second);
         }
         let stored = (HEADER + len).next_multiple_of(8);
-        if self.ring.vacant_len() < RING_BYTES / 2 && !self.wait_for_room(stored) {
+        if 8 * self.ring.vacant_len() < RING_BYTES / 2 && !self.wait_for_room(stored) {
             return false;
         }
         let header = Header { len: len as u32, ..header };
-        let (mut room, mut wrapped) = self.ring.vacant_slices_mut();
+        let (room, wrapped) = self.ring.vacant_slices_mut();
+        let (mut room, mut wrapped) = (as_bytes(room), as_bytes(wrapped));
         prefetch(room.as_ptr().cast(), stored);
         for mut bytes in [header.as_bytes(), first, second] {
             if bytes.len() > room.len() {
@@ -66,7 +74,7 @@ impl Sender {
             room.split_off_mut(..bytes.len()).unwrap_or_default().write_copy_of_slice(bytes);
         }
         // SAFETY: that many bytes have just been written, but for padding.
-        unsafe { self.ring.advance_write_index(stored) };
+        unsafe { self.ring.advance_write_index(stored / 8) };
         true
     }
 
@@ -75,10 +83,7 @@ impl Sender {
     #[inline(always)]
     pub fn send_words(&mut self, count: usize, fill: impl FnOnce(&mut [u64]) -> Option<Header>) -> Option<()> {
         let (len, (room, wrapped)) = (HEADER + 8 * count, self.ring.vacant_slices_mut());
-        if room.len() < len
-            || !room.as_ptr().cast::<Header>().is_aligned()
-            || room.len() + wrapped.len() < RING_BYTES / 2
-        {
+        if 8 * room.len() < len || 8 * (room.len() + wrapped.len()) < RING_BYTES / 2 {
             return None;
         }
         // SAFETY: the room is aligned, and shared memory is never uninitialised.
@@ -87,7 +92,7 @@ impl Sender {
             let header = fill(std::slice::from_raw_parts_mut(start.add(1).cast(), count))?;
             start.write(Header { len: 8 * count as u32, ..header });
             prefetch(start.cast(), len);
-            self.ring.advance_write_index(len);
+            self.ring.advance_write_index(len / 8);
         }
         Some(())
     }
@@ -104,7 +109,7 @@ impl Sender {
     fn wait_for_room(&mut self, len: usize) -> bool {
         self.shared.wake_recorder();
         let (mut heartbeats, mut silent) = (self.shared.heartbeats(), 0);
-        while self.ring.vacant_len() < len {
+        while 8 * self.ring.vacant_len() < len {
             let now = self.shared.heartbeats();
             silent = if now == heartbeats { silent + 1 } else { 0 };
             if silent > PATIENCE || self.shared.has_ended() {
@@ -126,15 +131,16 @@ impl Receiver {
     /// Takes the records that are in the ring now, and returns their size.
     /// Returns `None` if the process has overwritten the ring with something else.
     pub fn drain(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
-        let total = self.ring.occupied_len();
+        let total = 8 * self.ring.occupied_len();
         let mut left = total;
         while left > 0 {
-            let mut header = [0; HEADER];
+            let mut header = [0; HEADER / 8];
             self.ring.pop_slice(&mut header);
-            let header = Header::try_read_from_bytes(&header).ok()?;
+            let header = Header::try_read_from_bytes(header.as_bytes()).ok()?;
             let len = header.len as usize;
             left = left.checked_sub(HEADER + len.next_multiple_of(8))?;
             let (front, back) = self.ring.as_slices();
+            let (front, back) = (front.as_bytes(), back.as_bytes());
             if len <= front.len() && self.joined.is_empty() && header.kind != Kind::Part {
                 take(header, &front[..len]);
             } else {
@@ -145,7 +151,7 @@ impl Receiver {
                 }
             }
             // SAFETY: these bytes are in the ring, and bytes need no dropping.
-            unsafe { self.ring.advance_read_index(len.next_multiple_of(8)) };
+            unsafe { self.ring.advance_read_index(len.div_ceil(8)) };
         }
         Some(total)
     }
