@@ -1,8 +1,9 @@
 //! The work that has been queued and that the program has not seen finish.
 
 use crate::{KernelRun, words};
+use calls::CallIndex;
 use calls::order::{Lane, Order, Stamp};
-use format::{Call, Trace};
+use format::{Call, Error, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -15,9 +16,16 @@ pub(crate) struct Queued {
     pub kernels: Vec<KernelRun>,
 }
 
+/// A [`Queued`] without its call. Few are ever asked for, so those are read again.
+struct Entry {
+    call: CallIndex,
+    stamp: Stamp,
+    kernels: Vec<KernelRun>,
+}
+
 #[derive(Default)]
 pub(crate) struct Pending {
-    lanes: FxHashMap<Lane, VecDeque<Queued>>,
+    lanes: FxHashMap<Lane, VecDeque<Entry>>,
     weight: usize,
     /// The weight that thinning could not go below.
     floor: usize,
@@ -32,21 +40,24 @@ impl Queued {
             _ => words::call(&self.call),
         }
     }
+}
 
+impl Entry {
     fn weight(&self) -> usize {
         self.kernels.len().max(1)
     }
 }
 
 impl Pending {
-    pub fn push(&mut self, queued: Queued) {
-        self.weight += queued.weight();
-        self.lanes.entry(queued.stamp.lane).or_default().push_back(queued);
+    pub fn push(&mut self, call: CallIndex, stamp: Stamp, kernels: Vec<KernelRun>) {
+        let entry = Entry { call, stamp, kernels };
+        self.weight += entry.weight();
+        self.lanes.entry(stamp.lane).or_default().push_back(entry);
         if self.weight > MOST.max(2 * self.floor) {
             for lane in self.lanes.values_mut() {
                 let kept = lane.len().div_ceil(4).min(lane.len() / 2).max(1);
                 let dropped = lane.drain(kept..(lane.len() - kept).max(kept));
-                self.weight -= dropped.map(|queued| queued.weight()).sum::<usize>();
+                self.weight -= dropped.map(|entry| entry.weight()).sum::<usize>();
             }
             self.floor = self.weight;
         }
@@ -63,9 +74,19 @@ impl Pending {
     }
 
     /// In the order in which it was queued.
-    pub fn into_sorted(self) -> Vec<Queued> {
-        let mut all: Vec<Queued> = self.lanes.into_values().flatten().collect();
-        all.sort_by_key(|queued| queued.call.index);
-        all
+    pub fn read(self, trace: &Trace) -> Result<Vec<Queued>, Error> {
+        let mut entries: Vec<Entry> = self.lanes.into_values().flatten().collect();
+        entries.sort_by_key(|entry| entry.call);
+        let (mut entries, mut all) = (entries.into_iter().peekable(), Vec::new());
+        for block in trace.blocks() {
+            if entries.peek().is_some_and(|next| block.indices().contains(&next.call.0)) {
+                for call in trace.read(block)? {
+                    if let Some(Entry { stamp, kernels, .. }) = entries.next_if(|next| next.call == call.index) {
+                        all.push(Queued { call, stamp, kernels });
+                    }
+                }
+            }
+        }
+        Ok(all)
     }
 }

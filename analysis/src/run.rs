@@ -10,13 +10,14 @@ use calls::order::{Clock, Lane, Placement, Stamp};
 use calls::{Address, CallIndex, Handle};
 use format::{Call, Error, Mark, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::mpsc;
 
 /// A run, as far as it has been walked. A fault ends the walk: what follows it are echoes.
 pub(crate) struct Run<'a> {
     pub trace: &'a Trace,
     pub recorded: &'a Recorded,
     pub model: Model,
-    /// The work that was not known to have finished when the walk ended, oldest first.
+    /// The work that was not known to have finished when the run failed, oldest first.
     pub unfinished: Vec<Queued>,
     /// The calls that allocated a graph's own memory, which every launch of the graph allocates again.
     pub graph_memory: FxHashSet<CallIndex>,
@@ -79,7 +80,7 @@ impl<'a> Run<'a> {
                 pending.forget_finished(&run.model.order);
             }
             if let Some(stamp) = stamp {
-                pending.push(Queued { call: call.clone(), stamp, kernels: step.kernels });
+                pending.push(call.index, stamp, step.kernels);
             }
         })?;
         if fault.is_none() {
@@ -87,7 +88,9 @@ impl<'a> Run<'a> {
             run.model.step(&nothing());
         }
         pending.forget_finished(&run.model.order);
-        run.unfinished = pending.into_sorted();
+        if recorded.failure.is_some() {
+            run.unfinished = pending.read(trace)?;
+        }
         Ok(run)
     }
 
@@ -169,9 +172,19 @@ impl<'a> Run<'a> {
 /// Visits every call, while another thread reads and decodes the blocks ahead.
 pub(crate) fn each_call(trace: &Trace, mut visit: impl FnMut(&Call)) -> Result<(), Error> {
     std::thread::scope(|scope| {
-        let (sender, blocks) = std::sync::mpsc::sync_channel(4);
-        scope.spawn(move || trace.blocks().iter().try_for_each(|block| sender.send(trace.read(block)).ok()));
-        blocks.into_iter().try_for_each(|block| block.map(|calls| calls.iter().for_each(&mut visit)))
+        let ((sender, blocks), (returner, spent)) = (mpsc::sync_channel(2), mpsc::channel());
+        // Freeing a block costs as much as visiting it, and least on the thread that allocated it.
+        let read = move |block| {
+            spent.try_iter().for_each(drop);
+            sender.send(trace.read(block)).ok()
+        };
+        scope.spawn(move || trace.blocks().iter().try_for_each(read));
+        for block in blocks {
+            let calls: Vec<Call> = block?;
+            calls.iter().for_each(&mut visit);
+            _ = returner.send(calls);
+        }
+        Ok(())
     })
 }
 

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 pub const CONTEXT: u64 = 0xc0;
 const STEP_NS: u64 = 1000;
-const BATCH: usize = 4096;
+const BATCH: usize = 32 << 10;
 
 pub struct Script {
     file: NamedTempFile,
