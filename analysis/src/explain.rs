@@ -22,9 +22,8 @@ pub struct Explanation {
 pub fn explain(traces: &[&Trace]) -> Result<Explanation, Error> {
     let (mut ranks, mut findings) = (Vec::new(), Vec::new());
     for (position, trace) in traces.iter().enumerate() {
-        let recorded = Recorded::read(trace, |_| {})?;
         let mut diagnoses = diagnoses::all();
-        let run = Run::walk(trace, &recorded, &mut diagnoses)?;
+        let run = Run::read(trace, &mut diagnoses)?;
         let mut own: Vec<Finding> = diagnoses.iter_mut().flat_map(|diagnosis| diagnosis.conclude(&run)).collect();
         // That a call failed goes without saying once a finding tells why.
         let failing = run.failing().map(|call| call.index);

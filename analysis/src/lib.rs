@@ -14,6 +14,7 @@ mod ranks;
 mod recorded;
 mod run;
 mod touches;
+mod walk;
 pub mod words;
 
 pub use allocations::{Allocation, Allocations};

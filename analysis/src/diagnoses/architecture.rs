@@ -2,7 +2,8 @@
 
 use super::{Diagnosis, MAX_OF_A_KIND};
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
 use calls::content::Content;
 use calls::cuda::Kind;
@@ -72,7 +73,7 @@ fn is_verdict(status: Status) -> bool {
 }
 
 impl Diagnosis for Architecture {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         let (call, is_refused) = (now.call, now.call.body.result.is_some_and(is_refusal));
         let load = match now.step.op {
             Op::Load { .. } => {
@@ -85,7 +86,7 @@ impl Diagnosis for Architecture {
             _ => None,
         };
         let Some((load, image)) = load.and_then(|load| Some((load, self.images.get_mut(&load)?))) else { return };
-        if is_refused && (image.failure.is_none() || run.is_failure(call)) {
+        if is_refused && image.failure.is_none() {
             (image.failure, image.device) = (Some(call.clone()), run.device(call));
             self.failed.push(load);
         } else if call.succeeded() {
@@ -104,6 +105,12 @@ impl Diagnosis for Architecture {
     }
 
     fn conclude(&mut self, run: &Run) -> Vec<Finding> {
+        // The call that ended the run counts, whatever failed on its image before or succeeded after.
+        if let Some(call) = run.failing().filter(|call| call.body.result.is_some_and(is_refusal))
+            && let Some(image) = self.images.get_mut(&self.origin(call).unwrap_or(call.index))
+        {
+            image.failure = Some(call.clone());
+        }
         let launched: FxHashSet<&str> = run.trace.kernels.values().map(|kernel| kernel.name.as_str()).collect();
         let (mut findings, mut reported) = (Vec::new(), BTreeSet::new());
         let mut images: Vec<&Image> = self.images.values().collect();
@@ -140,11 +147,10 @@ impl Architecture {
     }
 
     /// A library may try its images in turn. It has found one when the same call from the same library succeeds.
-    fn forgive(&mut self, run: &Run, now: &Moment, load: CallIndex) {
+    fn forgive(&mut self, run: &Walk, now: &Moment, load: CallIndex) {
         self.failed.retain(|failed| {
             let Some(image) = self.images.get_mut(failed).filter(|_| *failed != load) else { return true };
             let is_retry = |failure: &mut Call| match (failure.view().op(), &now.step.op) {
-                _ if run.is_failure(failure) => false,
                 (Op::Load { .. }, Op::Load { .. }) => {
                     words::library(run.trace, failure) == words::library(run.trace, now.call)
                 }

@@ -1,7 +1,8 @@
 //! A stream, event, graph, module or context that is used after it was destroyed.
 
 use super::{Cases, Diagnosis};
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
 use calls::cuda::Kind;
 use calls::op::{Op, Verb};
@@ -58,7 +59,7 @@ fn given(call: &Call) -> impl Iterator<Item = (Kind, Handle)> {
 }
 
 impl Diagnosis for Destroyed {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         let call = now.call;
         if self.dead > 0 && !run.has_gap {
             self.check(run, now);
@@ -120,10 +121,10 @@ fn destroys(call: &Call) -> bool {
 }
 
 impl Destroyed {
-    fn check(&mut self, run: &Run, now: &Moment) {
+    fn check(&mut self, run: &Walk, now: &Moment) {
         let call = now.call;
         // A question is how a library learns whether a handle still works.
-        if (matches!(call.row.class, Class::Query | Class::Counted) || call.row.repeats) && !run.is_failure(call) {
+        if (matches!(call.row.class, Class::Query | Class::Counted) || call.row.repeats) && call.end_ns.is_some() {
             return;
         }
         let current = (call.body.result == Some(calls::Status::CUDA_ERROR_CONTEXT_IS_DESTROYED))
@@ -137,7 +138,7 @@ impl Destroyed {
         }
     }
 
-    fn note_made(&mut self, run: &Run, now: &Moment) {
+    fn note_made(&mut self, run: &Walk, now: &Moment) {
         let call = now.call;
         let outputs = call.view().outputs().fields().map(|(_, value)| value).filter(|value| value.link().is_some());
         for key in outputs.flat_map(Value::items).filter_map(handle) {

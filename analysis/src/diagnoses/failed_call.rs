@@ -4,18 +4,36 @@ use super::Diagnosis;
 use crate::finding::Bearing;
 use crate::flight::Flight;
 use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
-use calls::Status;
+use calls::{CallIndex, Status};
 use format::{Call, Ending, text};
+use std::collections::BTreeMap;
 
 pub(crate) const ERROR: &str = "error";
 
-pub(super) struct FailedCall;
+/// How many calls that ran out of memory are remembered.
+const MAX_SHORTAGES: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct FailedCall {
+    /// How much device memory the program held at each.
+    shortages: BTreeMap<CallIndex, u64>,
+}
 
 impl Diagnosis for FailedCall {
+    fn see(&mut self, run: &Walk, now: &Moment) {
+        if now.call.body.result == Some(Status::CUDA_ERROR_OUT_OF_MEMORY) {
+            self.shortages.insert(now.call.index, run.model.allocations.device_bytes().0);
+            if self.shortages.len() > MAX_SHORTAGES {
+                self.shortages.pop_first();
+            }
+        }
+    }
+
     fn conclude(&mut self, run: &Run) -> Vec<Finding> {
         match &run.recorded.failure {
-            Some(Failure::Error(call, status)) => vec![error(run, call, *status)],
+            Some(Failure::Error(call, status)) => vec![error(run, call, *status, self.shortages.get(&call.index))],
             Some(Failure::Crash(call, signal)) => {
                 let message = format!("the program died of {} inside {}", words::signal(*signal), words::call(call));
                 let finding = Finding::observed("crash", Bearing::Failure, message)
@@ -32,17 +50,16 @@ impl Diagnosis for FailedCall {
     }
 }
 
-fn error(run: &Run, call: &Call, status: Status) -> Finding {
+fn error(run: &Run, call: &Call, status: Status, held: Option<&u64>) -> Finding {
     let message = format!("{} fails with {status}, and the program gives the GPU no more work", words::call(call));
     let finding = Finding::observed(ERROR, Bearing::Failure, message)
         .cite("failed call", run.trace, [call])
         .show("arguments", words::arguments(call));
-    if status != Status::CUDA_ERROR_OUT_OF_MEMORY {
+    let Some(held) = held.map(|&bytes| text::size(bytes)) else {
         return finding
             .advise("With CUDA_LOG_FILE=stderr, drivers since CUDA 12.9 print their reason for refusing a call.");
-    }
+    };
     let total = run.machine().number(run.device(call), "memory").map_or("an unknown size".into(), text::size);
-    let held = text::size(run.model.allocations.device_bytes().0);
     finding
         .show("memory", [format!("the program holds {held}, and device {} has {total}", run.device(call))])
         .advise("Allocate less. If the program holds much less than the device has, see who else does (`nvidia-smi`).")

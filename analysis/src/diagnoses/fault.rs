@@ -3,7 +3,8 @@
 use super::Diagnosis;
 use crate::finding::Bearing;
 use crate::flight::Flight;
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
 use calls::{CallIndex, Status};
 use format::{Call, text};
@@ -16,13 +17,13 @@ pub(super) struct Fault {
 }
 
 impl Diagnosis for Fault {
-    fn see(&mut self, _: &Run, now: &Moment) {
+    fn see(&mut self, _: &Walk, now: &Moment) {
         if now.step.awaited.as_ref().is_some_and(|work| !work.stamps().is_empty()) && now.call.succeeded() {
             self.last_good_wait = Some(now.call.index);
         }
     }
 
-    fn see_later(&mut self, _: &Run, call: &Call) {
+    fn see_later(&mut self, call: &Call) {
         if call.body.result.is_some_and(Status::is_fault) {
             self.echoes.0 += 1;
             self.echoes.1.get_or_insert_with(|| call.clone());

@@ -2,8 +2,9 @@
 
 use super::{Case, Cases, Diagnosis, MAX_OF_A_KIND};
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
 use crate::touches::{How, Touch, Touches};
+use crate::walk::{Moment, Walk};
 use crate::{Allocation, Failure, Finding, words};
 use calls::op::{Op, Space};
 use calls::{CallId, CallIndex, Class, Region, StackId};
@@ -23,7 +24,7 @@ pub(super) struct Freed {
 }
 
 impl Diagnosis for Freed {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         let call = now.call;
         if call.row.class == Class::Unsupported && call.succeeded() {
             self.import = Some(call.index);
@@ -62,7 +63,7 @@ impl Diagnosis for Freed {
 }
 
 impl Freed {
-    fn is_gone(&self, run: &Run, allocation: &Allocation) -> bool {
+    fn is_gone(&self, run: &Walk, allocation: &Allocation) -> bool {
         allocation.freed_by > self.import && !run.graph_memory.contains(&allocation.made_by)
     }
 
@@ -115,7 +116,7 @@ impl Freed {
 }
 
 /// Whether a touch of freed memory is a mistake even if nothing came of it.
-fn is_sure(run: &Run, touch: &Touch) -> bool {
+fn is_sure(run: &Walk, touch: &Touch) -> bool {
     let is_usable = match touch.allocation.space {
         // It is still the program's own memory.
         Space::Registered => true,

@@ -4,7 +4,8 @@ use super::{Diagnosis, start_up};
 use crate::finding::Bearing;
 use crate::flight::Flight;
 use crate::pending::Queued;
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
 use calls::op::{Op, Verb, Work};
 use calls::order::{Clock, Lane};
@@ -37,10 +38,7 @@ enum Reason {
 }
 
 impl Diagnosis for Hang {
-    fn see(&mut self, run: &Run, now: &Moment) {
-        if !matches!(run.recorded.failure, Some(Failure::Hang(..))) {
-            return;
-        }
+    fn see(&mut self, run: &Walk, now: &Moment) {
         let (call, order) = (now.call, &run.model.order);
         if call.end_ns.is_none() {
             let everything = || order.unfinished(Some(order.context(call.thread)));
@@ -167,7 +165,7 @@ fn has_kernel(work: &[&Queued]) -> bool {
     work.iter().any(|queued| !queued.kernels.is_empty())
 }
 
-fn reason(run: &Run, now: &Moment) -> Reason {
+fn reason(run: &Walk, now: &Moment) -> Reason {
     let is_lazy = run.machine().get("env.CUDA_MODULE_LOADING") != Some("EAGER");
     let names_function =
         ["cuFunc", "cuKernel", "cuOccupancy", "cuLibraryGet"].iter().any(|name| now.call.row.name.starts_with(name));

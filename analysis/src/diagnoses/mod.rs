@@ -16,7 +16,8 @@ pub(crate) use failed_call::ERROR;
 
 use crate::Finding;
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use calls::order::Stamp;
 use format::Call;
 use rustc_hash::FxHashMap;
@@ -26,10 +27,10 @@ use std::hash::Hash;
 const MAX_OF_A_KIND: usize = 5;
 
 pub(crate) trait Diagnosis {
-    /// Sees each call up to the first fault, or to the start of the program's exit.
-    fn see(&mut self, _run: &Run, _now: &Moment) {}
+    /// Sees each call up to the first fault.
+    fn see(&mut self, _run: &Walk, _now: &Moment) {}
     /// Sees each call after that. The model no longer follows them.
-    fn see_later(&mut self, _run: &Run, _call: &Call) {}
+    fn see_later(&mut self, _call: &Call) {}
     fn conclude(&mut self, run: &Run) -> Vec<Finding>;
 }
 
@@ -44,7 +45,7 @@ pub(crate) fn all() -> Vec<Box<dyn Diagnosis>> {
         Box::<unordered::Unordered>::default(),
         Box::<fault::Fault>::default(),
         Box::<hang::Hang>::default(),
-        Box::new(failed_call::FailedCall),
+        Box::<failed_call::FailedCall>::default(),
         Box::new(mps::Mps),
     ]
 }
@@ -75,6 +76,10 @@ impl<K: Hash + Eq, T> Cases<K, T> {
     const MOST: usize = 4096;
 
     fn add(&mut self, key: K, now: &Moment, detail: T) {
+        // Exit handlers tear things down in any order, which matters only if one of their calls never returns.
+        if now.exiting && now.call.end_ns.is_some() {
+            return;
+        }
         let case = Case { call: now.call.clone(), stamp: now.stamp, detail };
         if let Some((first, latest, count)) = self.by_key.get_mut(&key) {
             if latest.as_ref().unwrap_or(first).call.index != case.call.index {

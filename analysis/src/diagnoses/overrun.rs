@@ -1,8 +1,9 @@
 //! A copy or memset that runs past the end of its allocation.
 
 use super::{Cases, Diagnosis};
-use crate::run::{Moment, Run};
+use crate::run::Run;
 use crate::touches::{How, Touch};
+use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
 use calls::op::Space;
 use calls::{Address, CallId, StackId};
@@ -15,7 +16,7 @@ pub(super) struct Overrun {
 }
 
 impl Diagnosis for Overrun {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         for touch in now.touches.iter().filter(|touch| touch.pointer().is_none()) {
             let (allocation, wanted) = (&touch.allocation, touch.region.span().end);
             if wanted <= allocation.range.end || allocation.freed_by.is_some() || run.has_gap {
@@ -61,7 +62,7 @@ impl Diagnosis for Overrun {
 }
 
 /// Mappings that adjoin are one range to a copy.
-fn end_of_mappings(run: &Run, mut end: u64, wanted: u64) -> u64 {
+fn end_of_mappings(run: &Walk, mut end: u64, wanted: u64) -> u64 {
     while let Some(next) = run.model.allocations.find(Address(end))
         && (end < wanted && next.space == Space::Mapped && next.freed_by.is_none())
     {

@@ -2,8 +2,9 @@
 
 use super::{Cases, Diagnosis};
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
 use crate::touches::How;
+use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
 use calls::content::Content;
 use calls::notes::{LateWrite, Note};
@@ -35,7 +36,7 @@ pub(super) struct Staging {
 }
 
 impl Diagnosis for Staging {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         for note in &now.call.body.notes {
             // With `before`, a kernel may have been the writer. With `during`, a host function in its turn.
             if let Note::LateWrite(write @ LateWrite { before: None, during: false, .. }) = note {
@@ -90,7 +91,7 @@ impl Diagnosis for Staging {
 }
 
 impl Staging {
-    fn check_write(&mut self, run: &Run, now: &Moment, write: &LateWrite) {
+    fn check_write(&mut self, run: &Walk, now: &Moment, write: &LateWrite) {
         self.gates.retain(|_, gate| !run.model.order.is_finished(*gate));
         let allocation =
             run.model.allocations.find(write.region.start).filter(|_| self.gates.is_empty() && !run.has_gap);
@@ -108,12 +109,12 @@ impl Staging {
     }
 }
 
-fn is_pending(run: &Run, upload: &Upload) -> bool {
+fn is_pending(run: &Walk, upload: &Upload) -> bool {
     !run.model.order.is_finished(upload.stamp) && !run.has_gap
 }
 
 /// A copy notes its source as changed whenever it overlaps a pending one without being the same, so the bytes must tell.
-fn differs(run: &Run, upload: &Upload, write: &LateWrite) -> bool {
+fn differs(run: &Walk, upload: &Upload, write: &LateWrite) -> bool {
     let source = upload.call.body.notes.iter().find_map(|note| match note {
         Note::Upload { region, content } | Note::LateWrite(LateWrite { region, content, .. }) => {
             (*region == upload.region).then_some(content)

@@ -3,14 +3,18 @@
 use super::Diagnosis;
 use super::hang::waited_ns;
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
+use crate::walk::{Moment, Walk};
 use crate::{Defect, Failure, Finding, Machine, words};
 use calls::op::{Op, Verb};
-use calls::{Handle, Status};
+use calls::{CallIndex, Handle, Status};
 use format::{Call, text};
+use std::collections::BTreeMap;
 
 const MAX_CONTEXTS: usize = 16;
+const MAX_SNAPSHOTS: usize = 256;
 
+#[derive(Clone)]
 struct Context {
     made_by: Call,
     handle: Handle,
@@ -21,8 +25,9 @@ struct Context {
 
 #[derive(Default)]
 pub(super) struct StartUp {
-    /// The contexts that existed when the run failed.
     contexts: Vec<Context>,
+    /// The contexts that existed at each of the latest calls that may turn out to be the run's failure.
+    snapshots: BTreeMap<CallIndex, Vec<Context>>,
 }
 
 fn is_start_up(call: &Call) -> bool {
@@ -30,14 +35,20 @@ fn is_start_up(call: &Call) -> bool {
 }
 
 /// The start-up call that the run hangs in, with no device work to blame.
-pub(super) fn hanging<'a>(run: &Run<'a>) -> Option<&'a Call> {
+pub(super) fn hanging<'a>(run: &'a Run) -> Option<&'a Call> {
     let Some(Failure::Hang(..)) = run.recorded.failure else { return None };
     run.recorded.open.iter().find(|call| is_start_up(call)).filter(|_| run.unfinished.is_empty())
 }
 
 impl Diagnosis for StartUp {
-    fn see(&mut self, run: &Run, now: &Moment) {
-        if !now.call.succeeded() || run.failing().is_none_or(|failing| failing.index < now.call.index) {
+    fn see(&mut self, _: &Walk, now: &Moment) {
+        if !now.call.succeeded() {
+            if is_start_up(now.call) || now.call.body.result == Some(Status::CUDA_ERROR_INVALID_DEVICE) {
+                self.snapshots.insert(now.call.index, self.contexts.clone());
+                if self.snapshots.len() > MAX_SNAPSHOTS {
+                    self.snapshots.pop_first();
+                }
+            }
             return;
         }
         let is_primary =
@@ -59,6 +70,8 @@ impl Diagnosis for StartUp {
     }
 
     fn conclude(&mut self, run: &Run) -> Vec<Finding> {
+        let at = hanging(run).or(run.failing());
+        self.contexts = at.and_then(|call| self.snapshots.remove(&call.index)).unwrap_or_default();
         let (call, finding) = match (&run.recorded.failure, hanging(run)) {
             (_, Some(call)) => (call, hang(run, call)),
             (Some(Failure::Error(call, status)), _)

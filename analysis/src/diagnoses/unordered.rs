@@ -4,16 +4,18 @@
 
 use super::{Case, Cases, Diagnosis};
 use crate::finding::Bearing;
-use crate::run::{Moment, Run};
+use crate::run::Run;
 use crate::touches::{How, Touch, overlap};
+use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
-use calls::op::Op;
-use calls::order::{Lane, Stamp};
-use calls::{CallId, CallIndex, Region, StackId};
+use calls::op::{Op, Stream, Work};
+use calls::order::{Lane, Order, Stamp};
+use calls::{CallId, CallIndex, Class, Handle, Region, StackId};
 use format::{Call, text};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
 
-/// How many of the latest unfinished uses of one allocation are compared with the next.
+/// How many of the latest copies and kernels that use an allocation are compared with the next.
 const MAX_USES: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -30,30 +32,36 @@ struct Pair {
     allocation: CallIndex,
 }
 
+/// The latest uses of one allocation. Kernels are many, and must not crowd out the copies.
+#[derive(Default)]
+struct Uses {
+    copies: VecDeque<Use>,
+    kernels: VecDeque<Use>,
+    /// The stream that made them all, if one did. Then its next use has nothing to be compared with.
+    sole_lane: Option<Lane>,
+}
+
 #[derive(Default)]
 pub(super) struct Unordered {
     /// By the call that made the allocation.
-    uses: FxHashMap<CallIndex, Vec<Use>>,
-    /// The latest two streams that were given work. While one stream has it all, there is nothing to compare.
-    lanes: (Option<Lane>, Option<Lane>),
+    uses: FxHashMap<CallIndex, Uses>,
+    recorded_events: FxHashSet<Handle>,
+    /// Some graph records or waits for an event outside itself.
+    has_external_events: bool,
     observed: Cases<(StackId, CallId), Pair>,
     suspected: Cases<(StackId, CallId, Option<calls::KernelId>), Pair>,
 }
 
 impl Diagnosis for Unordered {
-    fn see(&mut self, run: &Run, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         if let Op::Free(address) = now.step.op {
             run.model.allocations.find(address).map(|freed| self.uses.remove(&freed.made_by));
         }
-        let is_foreign = now.call.row.class == calls::Class::Unsupported;
-        if (now.signals || now.drains || is_foreign || run.has_gap) && !self.uses.is_empty() {
+        if self.may_order_unseen(now) || run.has_gap {
             self.uses = FxHashMap::default();
+            return;
         }
-        let Some(stamp) = now.stamp.filter(|_| !now.signals) else { return };
-        if self.lanes.0 != Some(stamp.lane) {
-            self.lanes = (Some(stamp.lane), self.lanes.0);
-        }
-        let order = &run.model.order;
+        let Some(stamp) = now.stamp else { return };
         for touch in now.touches.iter().filter(|touch| touch.allocation.freed_by.is_none()) {
             let allocation = touch.allocation.made_by;
             // Graphs share addresses, and the driver orders those that do.
@@ -61,17 +69,26 @@ impl Diagnosis for Unordered {
                 continue;
             }
             let later = Use { call: now.call.index, stamp, region: touch.region, how: touch.how };
-            let uses = self.uses.entry(allocation).or_default();
-            let is_concurrent = |earlier: &&Use| self.lanes.1.is_some() && !order.precedes(earlier.stamp, stamp.lane);
-            for &earlier in uses.iter().filter(is_concurrent).filter(|earlier| overlap(earlier.region, later.region)) {
-                let (pair, place) = (Pair { earlier, later, allocation }, (now.call.body.stack, now.call.row.id));
-                if is_known_write(touch, &earlier, &later) || is_known_write(touch, &later, &earlier) {
-                    self.observed.add(place, now, pair);
-                } else if run.has_device_failure() && (earlier.how, later.how) != (How::Read, How::Read) {
-                    self.suspected.add((place.0, place.1, touch.pointer().map(|pointer| pointer.kernel)), now, pair);
+            let (uses, place) = (self.uses.entry(allocation).or_default(), (now.call.body.stack, now.call.row.id));
+            if uses.sole_lane != Some(stamp.lane) {
+                uses.forget_finished(&run.model.order, stamp.lane);
+                let clashes =
+                    uses.kernels.iter().chain(&uses.copies).rev().filter(|old| old.clashes(&later, &run.model.order));
+                let is_known = |old: &&Use| is_known_write(touch, old, &later) || is_known_write(touch, &later, old);
+                let pair = |&earlier: &Use| Pair { earlier, later, allocation };
+                if let Some(suspect) = clashes.clone().next() {
+                    let kernel = touch.pointer().map(|pointer| pointer.kernel);
+                    match clashes.clone().find(is_known) {
+                        Some(known) => self.observed.add(place, now, pair(known)),
+                        None => self.suspected.add((place.0, place.1, kernel), now, pair(suspect)),
+                    }
                 }
             }
-            remember(uses, later, run);
+            let own = if touch.pointer().is_some() { &mut uses.kernels } else { &mut uses.copies };
+            if own.len() == MAX_USES {
+                own.pop_front();
+            }
+            own.push_back(later);
         }
     }
 
@@ -79,29 +96,56 @@ impl Diagnosis for Unordered {
         let mut findings = self.observed.conclude(run, |case, bearing| describe(run, case, bearing));
         findings.extend(self.suspected.conclude(run, |case, _| {
             let Pair { earlier, later, .. } = &case.detail;
-            let bears = [earlier, later].iter().any(|one| !run.model.order.is_finished(one.stamp));
+            let bears =
+                run.has_device_failure() && [earlier, later].iter().any(|one| !run.model.order.is_finished(one.stamp));
             let may_write = [earlier, later].iter().any(|one| may_write(run, one.how));
-            Some(describe(run, case, Bearing::Lead).filter(|_| bears && may_write)?.doubted(true))
+            (bears && may_write).then(|| describe(run, case, Bearing::Lead))?.map(|finding| finding.doubted(true))
         }));
         findings
     }
 }
 
-fn remember(uses: &mut Vec<Use>, later: Use, run: &Run) {
-    let is_given = |one: &Use| matches!(one.how, How::Given(_));
-    let stands_for = |old: &&mut Use| {
-        old.region == later.region
-            && old.stamp.lane == later.stamp.lane
-            && (old.how == later.how || (is_given(old) && is_given(&later) && !run.has_device_failure()))
-    };
-    if let Some(old) = uses.iter_mut().find(stands_for) {
-        *old = later;
-    } else if uses.len() < MAX_USES {
-        uses.push(later);
-    } else if let Some(spare) =
-        uses.iter_mut().min_by_key(|old| (!run.model.order.is_finished(old.stamp), !is_given(old), old.call))
-    {
-        *spare = later;
+impl Unordered {
+    /// Whether a call may order streams in a way that the model does not follow.
+    fn may_order_unseen(&mut self, now: &Moment) -> bool {
+        let is_external = || ["Flags", "flags"].iter().any(|name| now.call.view().arg(name).number() != 0);
+        match now.step.op {
+            Op::Record { event, .. } => {
+                self.recorded_events.insert(event);
+                self.has_external_events |= now.call.row.args.fields().len() > 2 && is_external();
+                false
+            }
+            // A launch's attributes, a graph and another process can record an event too.
+            Op::Hold { event, .. } => {
+                self.has_external_events |= is_external();
+                !self.recorded_events.contains(&event)
+            }
+            Op::Enqueue(Work::Graph(_)) if self.has_external_events => true,
+            _ => now.signals || now.drains || now.call.row.class == Class::Unsupported,
+        }
+    }
+}
+
+impl Uses {
+    fn forget_finished(&mut self, order: &Order, lane: Lane) {
+        self.copies.retain(|old| !order.is_finished(old.stamp));
+        self.kernels.retain(|old| !order.is_finished(old.stamp));
+        self.sole_lane = self.copies.iter().chain(&self.kernels).all(|old| old.stamp.lane == lane).then_some(lane);
+    }
+}
+
+impl Use {
+    fn clashes(&self, later: &Use, order: &Order) -> bool {
+        // A copy between two contexts in a default stream waits for both, and holds up both.
+        let is_peer_copy = |one: &Use| {
+            !matches!(one.how, How::Given(_))
+                && !matches!(order.info(one.stamp.lane).stream, Stream::Created(_))
+                && order.info(self.stamp.lane).context != order.info(later.stamp.lane).context
+        };
+        !order.precedes(self.stamp, later.stamp.lane)
+            && (self.how, later.how) != (How::Read, How::Read)
+            && overlap(self.region, later.region)
+            && !(is_peer_copy(self) || is_peer_copy(later))
     }
 }
 

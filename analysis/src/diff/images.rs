@@ -1,7 +1,7 @@
 //! The device code that only one of two runs loads.
 
 use super::Change;
-use crate::run::each_call;
+use crate::walk::each_call;
 use crate::words;
 use calls::content::{Content, Digest};
 use calls::op::{Op, Verb};

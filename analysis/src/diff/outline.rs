@@ -1,7 +1,7 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
-use crate::run::each_call;
 use crate::touches::{number, params};
+use crate::walk::{each_call, exit_ns};
 use crate::{Model, words};
 use calls::content::Digest;
 use calls::cuda::Kind;
@@ -9,7 +9,7 @@ use calls::notes::Note;
 use calls::op::{Op, Verb, Work};
 use calls::shape::Role;
 use calls::{Address, CallIndex, Class, Handle, KernelId, Status, ThreadId, Value};
-use format::{Call, Error, Mark, Trace, text};
+use format::{Call, Error, Trace, text};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -66,8 +66,7 @@ impl<'a> Outline<'a> {
     pub fn walk(trace: &'a Trace, mut visit: impl FnMut(&Outline, &Call)) -> Result<(), Error> {
         let (model, allocations, streams, made) = Default::default();
         let mut outline = Outline { trace, model, allocations, streams, made };
-        let exiting = |mark: &Mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None };
-        let exit_ns = trace.marks.iter().find_map(exiting).unwrap_or(u64::MAX);
+        let exit_ns = exit_ns(trace);
         each_call(trace, |call| {
             let row = call.row;
             let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats || row.verb.is_poll();
@@ -77,6 +76,7 @@ impl<'a> Outline<'a> {
             }
             outline.step(call);
         })
+        .map(drop)
     }
 
     /// The hash of a call down to `depth`, and that of its data.
