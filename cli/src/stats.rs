@@ -9,8 +9,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use tally::{Row, Stats};
 
-/// Longer kernel names lose their template arguments and parameters in the text form. JSON has them whole.
-const MAX_NAME: usize = 100;
+/// Longer names are cut in the text form. JSON has them whole.
+const MAX_NAME: usize = 120;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,8 +69,8 @@ fn table(out: &mut impl Write, title: &str, rows: &[Row]) -> std::io::Result<()>
             if row.timed > 0 { format!("{:.2}%", 100.0 * row.total_ns as f64 / whole.max(1.0)) } else { "-".into() };
         let count = format!("{}{}", row.count, if is_partial(row) { '*' } else { ' ' });
         let total = time(row.mean_ns.map(|_| row.total_ns));
-        let name =
-            if row.name.len() > MAX_NAME { format!("{:.MAX_NAME$}", text::brief(&row.name)) } else { row.name.clone() };
+        let name = row.name.strip_prefix("void ").unwrap_or(&row.name);
+        let name = format!("{name:.MAX_NAME$}{}", if name.chars().count() > MAX_NAME { "…" } else { "" });
         line(
             [&share, &total, &count, &time(row.mean_ns), &time(row.min_ns), &time(row.max_ns)],
             row.bytes.map(text::size).as_deref(),

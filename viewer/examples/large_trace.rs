@@ -3,7 +3,7 @@
 //!     cargo run --release --example large_trace -- write big.trace [killed] [timings]
 //!     cargo run --release --example large_trace -- measure big.trace
 
-#[path = "../tests/synthetic/mod.rs"]
+#[path = "../tests/viewer/synthetic.rs"]
 mod synthetic;
 
 use calls::Status;

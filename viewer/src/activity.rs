@@ -110,6 +110,13 @@ pub fn visit_nodes(op: &Op, model: &Model, visitor: impl FnMut(&Arc<Call>)) {
     }
 }
 
+/// `at::native::fill<4>(int)` as `fill<…>`. Where there is little room, namespaces would take it all.
+pub(crate) fn unqualified(name: &str) -> String {
+    let brief = text::brief(name);
+    let own = brief.split("::").filter(|part| !part.is_empty() && !part.starts_with(['{', '('])).last();
+    own.unwrap_or(&brief).to_owned()
+}
+
 pub fn space_name(space: Space) -> &'static str {
     match space {
         Space::Device => "device",

@@ -59,7 +59,7 @@ fn cut(text: &str) -> String {
     if text.chars().count() > MAX_VALUE { format!("{text:.MAX_VALUE$}…") } else { text.to_owned() }
 }
 
-/// A kernel's parameters, each under its type if the kernel's name tells it.
+/// A kernel's parameters, each under its position, and its type if the kernel's name tells it.
 pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
     let layout = trace.kernels.get(&launch.kernel).and_then(|kernel| kernel.params.clone());
     let layout = layout.unwrap_or_else(|| vec![(0, launch.params.len() as u32)]);
@@ -69,12 +69,12 @@ pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
     for (position, &(offset, size)) in layout.iter().enumerate() {
         let bytes = launch.params.get(offset as usize..offset as usize + size as usize).unwrap_or_default();
         let ty = types.get(position).copied().unwrap_or_default();
-        let name = if ty.is_empty() { format!("#{}", position + 1) } else { format::text::brief(ty) };
+        let name = format!("{position} {:.32}", crate::activity::unqualified(ty));
         let word = |bytes: &[u8]| bytes.try_into().ok().map(|bytes| Address(u64::from_le_bytes(bytes)));
-        arguments.push(Argument { name: name.clone(), value: decode(ty, bytes), address: word(bytes), guessed: false });
+        arguments.push(Argument { name, value: decode(ty, bytes), address: word(bytes), guessed: false });
         for at in (0..bytes.len()).filter(|at| bytes.len() > 8 && (offset as usize + at).is_multiple_of(8)) {
             let Some(address) = bytes.get(at..at + 8).and_then(word) else { break };
-            let (name, value) = (format!("{name}+{at}"), address.to_string());
+            let (name, value) = (format!("{position} +{at}"), address.to_string());
             arguments.push(Argument { name, value, address: Some(address), guessed: true });
         }
     }

@@ -47,9 +47,8 @@ impl Diagnosis {
         let mut suspects = findings.iter().map(|finding| finding.trace).chain(0..traces.len());
         let run = suspects.find(|&run| recorded[run].outcome() == outcome).unwrap_or(0);
         let subject = |run: usize| match traces[run].context.get("rank") {
-            _ if traces.len() == 1 => "The program".into(),
-            Some(rank) => format!("Rank {rank}"),
-            None => format!("Trace {}", run + 1),
+            Some(rank) => format!("rank {rank}"),
+            None => format!("trace {}", run + 1),
         };
         // That a trace stops short is no news while it is being written.
         let is_running = |run: usize| traces[run].live && recorded[run].outcome() == Outcome::Killed;
@@ -72,7 +71,12 @@ impl Diagnosis {
             limits(traces[run]).into_iter().map(move |limit| format!("{prefix}{limit}"))
         };
         let limits = (0..traces.len()).filter(|&run| !traces[run].live).flat_map(of_run).collect();
-        let headline = format!("{} {}", subject(run), ending(traces[run], &recorded[run]));
+        let ending = ending(traces[run], &recorded[run]);
+        let headline = match outcome {
+            _ if traces.len() == 1 => ending,
+            Outcome::Clean => format!("nothing failed in {} traces", traces.len()),
+            _ => format!("{} {ending}", subject(run)),
+        };
         Ok(Diagnosis { outcome, headline, failure, findings, limits })
     }
 

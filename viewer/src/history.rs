@@ -32,9 +32,10 @@ pub enum Touch {
 pub struct History {
     pub run: usize,
     pub of: Lifetime,
-    /// In the order of the calls.
-    pub events: Vec<(Slot, Touch)>,
-    /// How many of the events the pass has found. Those after them are known without it.
+    /// The calls that touched it, in order, and how. Apart, they take less room, and there can be millions.
+    pub slots: Vec<Slot>,
+    touches: Vec<Touch>,
+    /// How many of them the pass has found. Those after them are known without it.
     found: usize,
     job: Job<Vec<(Slot, Touch)>>,
 }
@@ -59,7 +60,7 @@ impl History {
         let (trace, lifetime) = (run.trace.clone(), of.clone());
         let (made_by, len) = (run.index().call_index(of.made), run.index().len());
         let job = Job::spawn(move |found| search(&trace, len, &lifetime, made_by, found));
-        let mut history = History { run: number, of, events: Vec::new(), found: 0, job };
+        let mut history = History { run: number, of, slots: Vec::new(), touches: Vec::new(), found: 0, job };
         history.poll();
         history
     }
@@ -69,16 +70,19 @@ impl History {
     }
 
     pub fn poll(&mut self) {
-        self.events.truncate(self.found);
-        self.events.extend(self.job.take().into_iter().flatten());
-        self.found = self.events.len();
-        let reached = self.events.last().map(|&(slot, _)| slot);
+        let mut events = (std::mem::take(&mut self.slots), std::mem::take(&mut self.touches));
+        events.0.truncate(self.found);
+        events.1.truncate(self.found);
+        events.extend(self.job.take().into_iter().flatten());
+        self.found = events.0.len();
+        let reached = events.0.last().copied();
         let known = [(self.of.made, Touch::Made)].into_iter().chain(self.of.freed.map(|slot| (slot, Touch::Freed)));
-        self.events.extend(known.filter(|&(slot, _)| Some(slot) > reached));
+        events.extend(known.filter(|&(slot, _)| Some(slot) > reached));
+        (self.slots, self.touches) = events;
     }
 
     pub fn touch(&self, slot: Slot) -> Option<Touch> {
-        self.events.binary_search_by_key(&slot, |&(own, _)| own).ok().map(|position| self.events[position].1)
+        self.slots.binary_search(&slot).ok().map(|position| self.touches[position])
     }
 }
 

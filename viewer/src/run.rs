@@ -2,7 +2,7 @@
 
 use crate::index::{Builder, Index};
 use crate::job::Job;
-use calls::CallIndex;
+use calls::{CallIndex, Status};
 use format::{Call, Error, Timings, Trace};
 use std::cell::RefCell;
 use std::ops::Range;
@@ -133,9 +133,16 @@ impl Run {
         if self.reading.is_some() {
             return self.take_reports();
         }
-        let was_live = self.trace.live;
+        // What is not being written is whole, or ends where it is damaged.
+        if !self.trace.live || self.problem.is_some() {
+            return Change::None;
+        }
+        let has_fault =
+            |run: &Run| run.index().labels.iter().any(|label| label.key.result.is_some_and(Status::is_fault));
+        let had_fault = has_fault(self);
         match self.follow() {
-            Ok(change) if self.trace.live == was_live => change,
+            Ok(_) if self.trace.live && has_fault(self) != had_fault => Change::News,
+            Ok(change) if self.trace.live => change,
             // A recorder rewrites the end of a full trace, and amends open calls as it finishes.
             _ => {
                 self.reading = Some((Run::read_all(&self.path, None), 0));
@@ -146,22 +153,19 @@ impl Run {
 
     fn follow(&mut self) -> Result<Change, Error> {
         if self.is_behind() {
-            let known = self.index().troubles.len();
             self.builder.advance(&self.trace)?;
-            let is_fault = |&slot| self.index().label(slot).key.result.is_some_and(calls::Status::is_fault);
-            let (old, new) = self.index().troubles.split_at(known);
-            let is_first_fault = new.iter().any(is_fault) && !old.iter().any(is_fault);
-            return Ok(if is_first_fault { Change::News } else { Change::Grew });
+            return Ok(Change::Grew);
         }
         // While a job shares the trace, it must stay as it is.
         let is_due = self.trace.live && self.refreshed.elapsed() >= REFRESH_EVERY;
         let Some(trace) = Arc::get_mut(&mut self.trace).filter(|_| is_due) else { return Ok(Change::None) };
-        let (marks, troubles) = (trace.marks.len(), self.builder.index.troubles.len());
+        let marks = trace.marks.len();
         self.refreshed = Instant::now();
         trace.refresh()?;
-        self.builder.close_returned(trace)?;
-        let has_returned = troubles != self.builder.index.troubles.len();
-        self.blocks.borrow_mut().clear();
+        let has_returned = self.builder.close_returned(trace)?;
+        if has_returned {
+            self.blocks.borrow_mut().clear();
+        }
         // A stall that has ended was no hang.
         Ok(if trace.marks.len() != marks || (has_returned && marks > 0) { Change::News } else { Change::Grew })
     }

@@ -1,33 +1,37 @@
 //! The ways to move the selection and the window.
 
 use super::App;
+use crate::Spot;
 use crate::history::{self, History};
 use crate::index::{Direction, Index, Kind, Label, Lifetime, Slot, Track};
 use crate::window::Window;
-use crate::{Spot, activity};
 use std::ops::Range;
 
 /// The first view of a call takes in up to this many calls before it.
 const CONTEXT_CALLS: u32 = 30;
 
 impl App {
-    /// Selects the failure. A run without one is shown whole, from its first kernel.
+    /// Selects the failure. A run without one is shown from its first kernel to its last.
     pub(super) fn open_on_what_matters(&mut self) {
-        let first_kernel = || {
-            let is_kernel: Vec<bool> = self.index().labels.iter().map(|label| label.kind() == Kind::Kernel).collect();
-            self.index().find(0..self.index().len(), Direction::Forward, &is_kernel)
-        };
         let is_whole = !self.following && self.run().progress().is_none();
+        let is_clean = self.diagnosed().is_some_and(|found| found.outcome == analysis::Outcome::Clean);
         match self.diagnosed().and_then(|diagnosis| diagnosis.failure) {
             Some(failure) => (self.selected, self.following) = (failure, false),
-            None if is_whole && self.diagnosed().is_some_and(|found| found.outcome == analysis::Outcome::Clean) => {
-                self.selected = first_kernel().map_or(self.selected, |slot| self.spot(slot));
-                self.window = self.whole();
-                return;
-            }
+            None if is_whole && is_clean => return self.frame_kernels(),
             None => self.selected = self.index().last().map_or(self.selected, |last| self.spot(last)),
         }
         self.frame_context();
+    }
+
+    fn frame_kernels(&mut self) {
+        let (run, index) = (self.run(), self.index());
+        let is_kernel: Vec<bool> = index.labels.iter().map(|label| label.kind() == Kind::Kernel).collect();
+        let kernel = |direction| index.find(0..index.len(), direction, &is_kernel);
+        let Some((first, last)) = kernel(Direction::Forward).zip(kernel(Direction::Backward)) else {
+            return self.window = self.whole();
+        };
+        let end_ns = index.span(index.waiter(last).unwrap_or(last)).end.min(index.end_ns);
+        (self.window, self.selected) = (Window::around(run.on_axis(index.start_ns(first)..end_ns)), self.spot(first));
     }
 
     /// Shows the calls that led up to the selected one, back to the last long pause.
@@ -111,9 +115,9 @@ impl App {
     fn first_row(&self, mut among: Range<u32>, direction: Direction) -> Option<Slot> {
         let is_forward = direction == Direction::Forward;
         if let Some(history) = &self.history {
-            let before = |end: u32| history.events.partition_point(|(slot, _)| slot.0 < end);
-            let events = history.events.get(before(among.start)..before(among.end))?;
-            if is_forward { events.first() } else { events.last() }.map(|&(slot, _)| slot)
+            let before = |end: u32| history.slots.partition_point(|slot| slot.0 < end);
+            let slots = history.slots.get(before(among.start)..before(among.end))?;
+            if is_forward { slots.first() } else { slots.last() }.copied()
         } else if let Some(filter) = &self.filter {
             self.index().find(among, direction, filter.wanted(self.selected.run))
         } else {
@@ -325,8 +329,7 @@ impl App {
             self.history.as_ref().and_then(|history| pointees.iter().position(|own| own.made == history.of.made));
         let next = shown.map_or(0, |shown| cycle(shown, pointees.len(), Direction::Forward));
         let lifetime = pointees[next].clone();
-        let (count, space) = (pointees.len(), activity::space_name(lifetime.space));
-        self.say(format!("pointer {} of {count}, into {space} memory at {:#x}", next + 1, lifetime.range.start));
+        self.say(format!("pointer {} of {}", next + 1, pointees.len()));
         self.show_history(lifetime);
     }
 

@@ -70,8 +70,9 @@ impl Builder {
         Ok(())
     }
 
-    /// Catches up with the calls that were open and have returned since.
-    pub fn close_returned(&mut self, trace: &Trace) -> Result<(), Error> {
+    /// Catches up with the calls that were open and have returned since. Says whether there were any.
+    pub fn close_returned(&mut self, trace: &Trace) -> Result<bool, Error> {
+        let were_open = self.open.len();
         for slot in std::mem::take(&mut self.open) {
             let index = &mut self.index;
             let Some((end_ns, result)) =
@@ -97,7 +98,7 @@ impl Builder {
                 }
             }
         }
-        Ok(())
+        Ok(self.open.len() < were_open)
     }
 
     fn label(&mut self, trace: &Trace, call: &Call, op: &Op, lane: Option<calls::order::Lane>, captured: bool) -> u32 {

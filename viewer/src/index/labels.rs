@@ -1,10 +1,10 @@
 //! What calls have in common. A trace has millions of calls and few labels, so a search reads only the labels.
 
 use super::Track;
-use crate::activity::Activity;
+use crate::activity::{self, Activity};
 use calls::op::Verb;
 use calls::{CallId, CallIndex, Row, Status, ThreadId};
-use format::{Call, Trace, text};
+use format::{Call, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -107,7 +107,8 @@ impl Interner {
         let mut names = |activity: &Activity| {
             let known = self.names.entry(activity.clone().without_sizes()).or_insert_with(|| {
                 let full = activity.name(trace).unwrap_or_default();
-                let brief = if let Activity::Kernel { .. } = activity { text::brief(&full) } else { full.clone() };
+                let brief =
+                    if let Activity::Kernel { .. } = activity { activity::unqualified(&full) } else { full.clone() };
                 (format!("{brief:.MAX_SUBJECT$}").into(), full.to_lowercase().into())
             });
             known.clone()

@@ -34,6 +34,8 @@ struct Tenant {
 #[derive(Default)]
 pub struct Memory {
     tenants: BTreeMap<Place, Vec<Tenant>>,
+    /// A bit for each power of two among the places.
+    powers: u64,
     /// The end of each live allocation, by its start and whether it is only reserved.
     live: BTreeMap<(u64, bool), u64>,
     levels: Vec<(Slot, f32)>,
@@ -52,7 +54,8 @@ impl Memory {
             let earliest = address.0.saturating_sub(u64::MAX >> (63 - power));
             self.tenants.range((power, earliest, 0)..=(power, address.0, u64::MAX))
         };
-        let holders = (0..64).flat_map(sized).filter(|((_, _, end), _)| address.0 < *end);
+        let powers = (0..64).filter(|power| self.powers >> power & 1 == 1);
+        let holders = powers.flat_map(sized).filter(|((_, _, end), _)| address.0 < *end);
         let latest = holders.filter_map(|(&(_, start, end), tenants)| {
             let Tenant { made, freed, space } =
                 tenants[tenants.partition_point(|own| own.made <= at).checked_sub(1)?];
@@ -80,6 +83,7 @@ impl Memory {
                 if let Some(new) = now.find(region.start).filter(|new| new.made_by == call.index) {
                     let tenant = Tenant { made: slot, freed: slot, space: new.space };
                     self.tenants.entry(place(&new.range)).or_insert_with(|| Vec::with_capacity(1)).push(tenant);
+                    self.powers |= 1 << place(&new.range).0;
                     self.live.insert((new.range.start, new.space == Space::Reserved), new.range.end);
                 }
                 0..0

@@ -1,10 +1,10 @@
 //! All about the selected call, the most telling first.
 //!
 //! ```text
-//! ─ Call 134 ───────────────────────────────────────────
-//!  cuGraphLaunch  t1, at 0.203629 s for 4.92 us
+//! ─ Call 134 · t1 · 0.203629 s ─────────────────────────
+//!  cuGraphLaunch took 4.92 us
 //!  node 1  attend(Plan) <<<1,64>>>, from call 128
-//!    Plan+8  0x200230000000 → allocation 123 + 0, freed by call 133
+//!    0 +8    0x200230000000 → allocation 123 + 0, freed by call 133
 //!  stack   main at ./stale_graph.cu:28
 //!            28 │ cudaGraphLaunch(exec, stream);
 //! ```
@@ -14,14 +14,15 @@ use super::{axis, theme};
 use crate::activity::{self, Activity};
 use crate::app::{App, Target};
 use crate::arguments::{self, Argument};
-use crate::index::{Index, Lifetime, Slot};
+use crate::index::{Index, Lifetime, Slot, Track};
 use calls::op::Work;
 use format::{Call, text};
 
-/// Beside the list, a name is cut to this length, and this many waits and frames show.
+/// Beside the list, a name is cut to this length, and this many waits, nodes and pointers within structs show.
 const BRIEF_NAME: usize = 120;
 const BRIEF_WAITS: usize = 4;
 const BRIEF_NODES: usize = 6;
+const BRIEF_POINTERS: usize = 6;
 
 /// This many frames of a stack get their source line.
 const SOURCE_LINES: usize = 4;
@@ -37,7 +38,12 @@ struct Detail<'a> {
 }
 
 pub fn title(app: &App) -> String {
-    app.slot().map_or("Call".into(), |_| format!("Call {}", app.selected.call))
+    let place = |slot| {
+        let start_ns = app.run().on_axis(app.index().span(slot)).start;
+        format!(" · t{} · {} s", app.index().label(slot).key.thread, axis::seconds(start_ns, 1000))
+    };
+    let place = app.index().slot(app.selected.call).map(place).unwrap_or_default();
+    app.slot().map_or("Call".into(), |_| format!("Call {}{place}", app.selected.call))
 }
 
 /// An allocation is known by the call that made it.
@@ -58,10 +64,9 @@ pub fn text(app: &App, in_full: bool) -> Prose {
 impl Detail<'_> {
     fn describe(&mut self, call: &Call) {
         let start_ns = self.app.run().on_axis(call.start_ns..call.start_ns).start;
-        let duration = call.end_ns.map(|end_ns| format!(" for {}", text::duration(end_ns - call.start_ns)));
-        let when =
-            format!("  t{}, at {} s{}", call.thread, axis::seconds(start_ns, 1000), duration.unwrap_or_default());
-        self.prose.add(2, [span(call.row.short_name(), theme::STRONG), span(when, theme::FAINT)]);
+        let duration = call.end_ns.map(|end_ns| format!(" took {}", text::duration(end_ns - call.start_ns)));
+        self.prose
+            .add(2, [span(call.row.short_name(), theme::STRONG), span(duration.unwrap_or_default(), theme::FAINT)]);
         match call.body.result {
             None if self.app.run().trace.live => _ = self.prose.add(2, [span("» has not returned yet", theme::BAD)]),
             None => {
@@ -85,6 +90,22 @@ impl Detail<'_> {
             self.field("arguments", plain.into_iter().flat_map(pair), None);
         }
         self.stack(call);
+        if !call.body.result.is_some_and(calls::Status::is_answer) {
+            self.suspect();
+        }
+    }
+
+    /// A wait that fails or hangs is only the messenger, so the last work that it waited for comes with it.
+    fn suspect(&mut self) {
+        let (app, index) = (self.app, self.app.index());
+        let Some(slot) = self.slot.and_then(|slot| index.awaited(slot).first().copied()) else { return };
+        let Ok(Some(call)) = app.run().call(index.call_index(slot)) else { return };
+        self.prose.gap();
+        let title = format!("The last work before it: {} (call {})", call.row.short_name(), call.index);
+        self.prose.add(2, [span(title, theme::STRONG)]).link(Some(Target::Link(app.spot(slot))));
+        self.slot = Some(slot);
+        self.work(&call);
+        self.stack(&call);
     }
 
     fn field(&mut self, label: &str, pieces: impl IntoIterator<Item = Piece>, target: Option<Target>) {
@@ -129,21 +150,39 @@ impl Detail<'_> {
         let Some(Work::Kernel(launch)) = op.work() else { return false };
         let name = trace.kernel_name(launch.kernel);
         let is_cut = name.len() > BRIEF_NAME && !(self.in_full && is_own);
-        let name = if is_cut { format!("{:.BRIEF_NAME$}…", text::brief(&name)) } else { name };
+        let name = if is_cut { format!("{:.BRIEF_NAME$}", text::brief(&name)) } else { name };
         let shape = Activity::Kernel { kernel: launch.kernel, shape: Some([launch.grid(), launch.block()]) }.size();
         let origin = if is_own { String::new() } else { format!(", from call {}", call.index) };
         let about = span(format!(" {}{origin}", shape.unwrap_or_default()), theme::FAINT);
         self.field(label, [span(name, theme::GOOD.bold()), about], self.link_to(call).filter(|_| !is_own));
+        let mut found = 0;
         for argument in arguments::of_kernel(trace, launch) {
-            if self.pointee(&argument).is_some() || (!argument.guessed && (is_own || self.in_full)) {
+            let is_shown = match self.pointee(&argument) {
+                None => !argument.guessed && (is_own || self.in_full),
+                Some(lifetime) if !argument.guessed || self.in_full || self.freed(&lifetime).is_some() => true,
+                Some(_) => {
+                    found += 1;
+                    found <= BRIEF_POINTERS
+                }
+            };
+            if is_shown {
                 self.argument("  ", &argument);
             }
+        }
+        if found > BRIEF_POINTERS {
+            let more = text::count((found - BRIEF_POINTERS) as u64, "more pointer");
+            self.field("", [span(format!("and {more}; Enter shows all"), theme::FAINT)], None);
         }
         true
     }
 
     fn pointee(&self, argument: &Argument) -> Option<Lifetime> {
         self.app.index().memory.find(argument.address.filter(|address| address.0 != 0)?, self.slot?)
+    }
+
+    /// The call that freed an allocation, if that came before this one.
+    fn freed(&self, lifetime: &Lifetime) -> Option<Slot> {
+        lifetime.freed.filter(|&freed| Some(freed) < self.slot)
     }
 
     fn argument(&mut self, indent: &str, argument: &Argument) {
@@ -156,8 +195,10 @@ impl Detail<'_> {
                 (text::size(lifetime.range.end - lifetime.range.start), activity::space_name(lifetime.space));
             let place = format!(" → {} + {}", allocation_name(index, lifetime), address.0 - lifetime.range.start);
             pieces.extend([span(place, theme::POINTER), span(format!(" ({size} {space})"), theme::FAINT)]);
-            let freed = lifetime.freed.filter(|&freed| Some(freed) < self.slot);
-            pieces.extend(freed.map(|freed| span(format!(" freed by call {}", index.call_index(freed)), theme::BAD)));
+            pieces.extend(
+                self.freed(lifetime)
+                    .map(|freed| span(format!(" freed by call {}", index.call_index(freed)), theme::BAD)),
+            );
         }
         self.prose.add(LABEL_WIDTH, pieces).link(pointee.map(Target::Allocation));
     }
@@ -180,9 +221,16 @@ impl Detail<'_> {
             self.field("captured", [span("it runs when its graph is launched", theme::PLAIN)], None);
         }
         let awaited = index.awaited(slot).into_iter().take(if self.in_full { usize::MAX } else { BRIEF_WAITS });
-        let awaited = (0..).zip(awaited).map(|(position, work)| (if position == 0 { "waits for" } else { "" }, work));
+        let verb = if index.label(slot).stream().is_some() { "follows" } else { "waits for" };
+        let awaited = (0..).zip(awaited).map(|(position, work)| (if position == 0 { verb } else { "" }, work));
+        let has_streams =
+            index.lanes.keys().rev().take(2).filter(|track| matches!(track, Track::Stream(_))).count() > 1;
         for (label, other) in awaited.chain(index.waiter(slot).map(|waiter| ("holds up", waiter))) {
-            let stream = index.label(other).stream().map(|stream| format!(", {}", index.lanes[&stream].name));
+            let stream = index
+                .label(other)
+                .stream()
+                .filter(|_| has_streams)
+                .map(|stream| format!(", {}", index.lanes[&stream].name));
             let place = format!(" (call {}{})", index.call_index(other), stream.unwrap_or_default());
             let pieces = [span(index.label(other).work_name(), theme::WARNING), span(place, theme::FAINT)];
             self.field(label, pieces, Some(Target::Link(app.spot(other))));

@@ -1,5 +1,5 @@
 //! ```text
-//!  ✗ fault  The program got CUDA_ERROR_ILLEGAL_ADDRESS from cuCtxSynchronize (call 135)
+//!  ✗ fault  got CUDA_ERROR_ILLEGAL_ADDRESS from cuCtxSynchronize (call 135)
 //!  observed: launch 2 of attend holds a pointer that cuMemFree (call 133) had freed
 //!  [1] cuGraphLaunch 134  [2] cuMemFree 133  [3] cuCtxSynchronize 135      d more
 //! ```
@@ -92,10 +92,10 @@ fn opening(app: &App) -> Prose {
     let badge = |text: &str, style: ratatui::style::Style| span(format!(" {text} "), style.bold().reversed());
     let is_live = app.runs.iter().any(|run| run.trace.live);
     let (badge, headline) = match &app.diagnosis {
-        None => (badge("…", theme::FAINT), "Working out what happened. The keys work meanwhile."),
+        None => (badge("…", theme::FAINT), "working out what happened; the keys work meanwhile"),
         Some(Err(error)) => (badge("no diagnosis", theme::WARNING), error.as_str()),
         Some(Ok(diagnosis)) => match diagnosis.outcome {
-            Outcome::Killed if is_live => (badge("● running", theme::GOOD), "Nothing has failed so far."),
+            Outcome::Killed if is_live => (badge("● running", theme::GOOD), "nothing has failed so far"),
             Outcome::Clean => (badge("✓ clean", theme::GOOD), diagnosis.headline.as_str()),
             outcome => (badge(&format!("✗ {outcome}"), theme::BAD), diagnosis.headline.as_str()),
         },

@@ -55,6 +55,9 @@ impl<'a> LaneView<'a> {
             let width = stretch.len() as u16;
             let free =
                 cells[usize::from(column + width)..].iter().take_while(|cell| **cell == Cell::Empty).count() as u16;
+            // A name that follows a crowd would seem to be the crowd's.
+            let free =
+                if matches!(cells[..column.into()].last(), Some(Cell::Crowd(_))) && width == 1 { 0 } else { free };
             let at = |skipped: u16, width| Rect::new(self.area.x + column + skipped, self.area.y, width, 1);
             match &stretch[0] {
                 Cell::Empty => {}
@@ -77,12 +80,14 @@ impl<'a> LaneView<'a> {
     fn cells(&self) -> Vec<Cell> {
         let time = |column| self.app.window.time(column, self.area.width);
         let before = |column| self.lane.count_before(self.index, time(column).saturating_sub(self.run.offset_ns));
+        // How long a call took to submit its work says nothing of the work, so that is only ever a tick.
+        let has_lengths = self.index.timed || matches!(self.track, Track::Host { .. });
         let edges: Vec<usize> = (0..=self.area.width).map(before).collect();
         let cell = |(column, edge): (u16, &[usize])| {
             let (starting, from_ns, to_ns) = (edge[0]..edge[1].max(edge[0]), time(column), time(column + 1));
             let Some(last) = starting.end.checked_sub(1) else { return Cell::Empty };
             let (times, middle_ns) = (self.times(last), from_ns.midpoint(to_ns));
-            let is_long = times.end - times.start >= to_ns - from_ns;
+            let is_long = has_lengths && times.end - times.start >= to_ns - from_ns;
             match starting.len() {
                 0 if times.end > middle_ns && is_long => Cell::Bar(last),
                 0 => Cell::Empty,
@@ -102,10 +107,13 @@ impl<'a> LaneView<'a> {
         self.index.label(self.lane.slots[position])
     }
 
-    fn name(&self, position: usize) -> &str {
+    /// What to call it in `room` columns.
+    fn name(&self, position: usize, room: u16) -> &str {
         let label = self.label(position);
         let is_driver_call = matches!(self.track, Track::Host { driver: true, .. });
-        if is_driver_call { label.row.short_name() } else { label.work_name() }
+        let name = if is_driver_call { label.row.short_name() } else { label.work_name() };
+        let is_cramped = name.len() > room.into() && name == label.row.short_name();
+        name.strip_prefix("cu").filter(|_| is_cramped).unwrap_or(name)
     }
 
     fn is_selected(&self, position: usize) -> bool {
@@ -123,7 +131,7 @@ impl<'a> LaneView<'a> {
 
     /// `free` is the empty space that follows.
     fn draw_bar(&self, buffer: &mut Buffer, position: usize, area: Rect, free: Rect) {
-        let (label, name, style) = (self.label(position), self.name(position), self.style(position));
+        let (label, name, style) = (self.label(position), self.name(position, area.width - 1), self.style(position));
         let width = usize::from(area.width);
         let is_cut = self.times(position).start < self.app.window.start_ns;
         let (edge, text, fill) = match label.key.result {
@@ -152,7 +160,11 @@ impl<'a> LaneView<'a> {
 
     fn draw_name(&self, buffer: &mut Buffer, position: usize, free: Rect) {
         if free.width > 4 {
-            put(buffer, Rect { width: free.width - 1, ..free }, [span(self.name(position), self.style(position))]);
+            put(
+                buffer,
+                Rect { width: free.width - 1, ..free },
+                [span(self.name(position, free.width - 1), self.style(position))],
+            );
         }
     }
 
@@ -179,9 +191,11 @@ impl<'a> LaneView<'a> {
             }
         };
         let is_own_run = self.number == app.selected.run;
+        let is_stream = matches!(self.track, Track::Stream(_));
         let waiting = app.selected_times().unwrap_or_default();
-        let wait_ends_ns = if matches!(app.track(), Some(Track::Stream(_))) { waiting.start } else { waiting.end };
-        for work in awaited.iter().filter(|_| is_own_run).filter_map(|&slot| times(slot)) {
+        let ran = app.slot().and_then(|slot| app.index().ran(slot)).map(|ran| app.run().on_axis(ran));
+        let wait_ends_ns = ran.map_or(waiting.end, |ran| ran.start);
+        for work in awaited.iter().filter(|_| is_own_run && is_stream).filter_map(|&slot| times(slot)) {
             let wait = work.start..wait_ends_ns.min(self.run.end_ns()).max(work.start);
             if app.window.shows(&wait) {
                 (column(wait.start)..=column(wait.end)).for_each(|column| mark(column, "┄", theme::WARNING, true));
@@ -190,11 +204,11 @@ impl<'a> LaneView<'a> {
             }
         }
         let shown = |slot| times(slot).filter(|times| app.window.shows(times)).map(|times| column(times.start));
-        for (key, spot) in (1..).zip(app.cited()).filter(|(_, spot)| has_own_row && spot.run == self.number) {
+        for (key, spot) in
+            (1..).zip(app.cited()).filter(|(_, spot)| has_own_row && !is_stream && spot.run == self.number)
+        {
             if let Some(column) = self.index.slot(spot.call).and_then(shown) {
-                let is_taken = awaited.iter().any(|&slot| is_own_run && shown(slot) == Some(column));
-                let beside = is_taken || (is_own_run && app.slot().and_then(shown) == Some(column));
-                mark((column + u16::from(beside)).min(self.area.width - 1), &key.to_string(), theme::KEY, false);
+                mark(column, &key.to_string(), theme::KEY, false);
             }
         }
         if let Some((slot, column)) = app.slot().filter(|_| is_own_run).and_then(|slot| Some((slot, shown(slot)?))) {

@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! ─ Calls ────────────────────────────────────────────────
-//!  2 133  0.203526  94.5 us  cuMemFree
-//! ◇1 134  0.203629  4.92 us  cuGraphLaunch graph: attend
-//! ▸  135  0.203643   144 ms  ✗ cuCtxSynchronize
+//!  [2]133  0.203526  94.5 us  cuMemFree
+//! ◇[1]134  0.203629  4.92 us  cuGraphLaunch graph: attend
+//! ▸   135  0.203643   144 ms  ✗ cuCtxSynchronize
 //! ```
 
 use super::prose::{Piece, heading, put, span};
@@ -41,10 +41,14 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) {
         let mark = match () {
             () if slot == selected => span("▸", theme::KEY),
             () if awaited.contains(&slot) => span("◇", theme::WARNING.bold()),
+            () if app.search.as_ref().is_some_and(|search| search.matches(spot.run, index, slot)) => {
+                span("•", theme::KEY)
+            }
             () => span(" ", theme::PLAIN),
         };
-        let key = cited.iter().position(|&own| own == spot).map_or(" ".into(), |key| (key + 1).to_string());
-        let mut pieces = vec![mark, span(key, theme::KEY), span(format!(" {:>digits$} ", spot.call), theme::FAINT)];
+        let key = cited.iter().position(|&own| own == spot).map(|key| format!("[{}]", key + 1)).unwrap_or_default();
+        let key = span(format!("{key:0$}", if cited.is_empty() { 0 } else { 3 }), theme::KEY);
+        let mut pieces = vec![mark, key, span(format!("{:>digits$} ", spot.call), theme::FAINT)];
         if area.width >= WIDE {
             let time = axis::seconds(app.run().on_axis(index.span(slot)).start, 1000);
             pieces.push(span(format!("{time:>10}  t{:<2}", label.key.thread), theme::FAINT));
@@ -74,7 +78,7 @@ fn titles(app: &App) -> (String, String) {
             let about = format!(
                 "{size} {}, {}{searching}",
                 activity::space_name(of.space),
-                text::count(history.events.len() as u64, "call")
+                text::count(history.slots.len() as u64, "call")
             );
             (format!("History of {}", super::detail::allocation_name(index, of)), about)
         }
@@ -121,24 +125,20 @@ fn describe(app: &App, label: &Label, slot: Slot, is_wide: bool) -> Vec<Piece> {
         Kind::Other => theme::PLAIN,
         kind => theme::of(kind),
     };
-    let is_match = app.search.as_ref().is_some_and(|search| search.matches(app.selected.run, app.index(), slot));
-    let style = if is_match { style.underlined() } else { style };
     let mark = match label.key.result {
         None => "» ",
         Some(_) if label.is_trouble() => "✗ ",
         Some(_) => "",
     };
-    let depth = usize::from(label.key.depth.min(8)) * if is_wide { 2 } else { 1 };
-    let mut pieces = vec![span(
-        format!("{:depth$}{mark}", if is_wide { " " } else { "" }, depth = depth + usize::from(is_wide)),
-        theme::BAD,
-    )];
-    if is_wide && !label.subject.is_empty() {
-        pieces.extend([
-            span(label.row.short_name(), style),
-            span(" ", theme::PLAIN),
-            span(&label.subject, style.bold()),
-        ]);
+    let depth = usize::from(label.key.depth.min(8));
+    let indent = if is_wide { 1 + 2 * depth } else { depth };
+    let mut pieces = vec![span(format!("{:indent$}{mark}", ""), theme::BAD)];
+    if is_wide {
+        // `cuMemcpyHtoD` tells its own route, and `cuMemcpy` does not.
+        let (name, subject) = (label.row.short_name(), label.subject.trim_start_matches("memcpy "));
+        let is_told = label.kind() == Kind::Transfer && name.to_lowercase().contains(&subject.to_lowercase());
+        pieces.push(span(name, style));
+        pieces.extend((!is_told && !subject.is_empty()).then(|| span(format!(" {subject}"), style.bold())));
     } else {
         pieces.push(span(label.work_name(), style));
     }
@@ -149,7 +149,12 @@ fn describe(app: &App, label: &Label, slot: Slot, is_wide: bool) -> Vec<Piece> {
             .filter(|_| is_wide)
             .map(|text| span(format!(" {text}"), if label.is_trouble() { theme::BAD } else { theme::FAINT })),
     );
-    let notes = label.key.activity.size().into_iter().chain(label.key.captured.then(|| "captured".into()));
+    let notes = label
+        .key
+        .activity
+        .size()
+        .into_iter()
+        .chain((label.key.captured && app.history.is_none()).then(|| "captured".into()));
     pieces.extend(notes.map(|note| span(format!(" {note}"), theme::FAINT)));
     pieces
 }

@@ -1,7 +1,7 @@
 //! Device memory in use. While a history is open, its allocation's life stands out.
 //!
 //! ```text
-//! memory          ▃▃▃▃▃████▅▅▅▅
+//! mem 64 MiB      ▃▃▃▃▃████▅▅▅▅
 //! peak 96 MiB ▅▅▅▅█████████████
 //! ```
 
@@ -24,7 +24,7 @@ pub fn draw(app: &App, buffer: &mut Buffer, area: Rect) {
         let mut height = ((share * steps as f64).ceil() as usize).min(steps as usize);
         for y in (area.top()..area.bottom()).rev() {
             let Some(level) = height.min(LEVELS.len()).checked_sub(1) else { break };
-            let style = if is_faint { theme::RULE } else { theme::POINTER };
+            let style = if is_faint { theme::RULE } else { theme::MEMORY };
             buffer[(area.x + column, y)].set_symbol(LEVELS[level]).set_style(style);
             height -= level + 1;
         }

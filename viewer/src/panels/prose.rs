@@ -26,7 +26,7 @@ pub struct Paragraph {
 }
 
 pub fn span(text: impl AsRef<str>, style: Style) -> Piece {
-    Piece(Span::styled(format::text::safe(text.as_ref()).into_owned(), style))
+    Piece(Span::styled(format::text::safe(text.as_ref()).into_owned(), Style::reset().patch(style)))
 }
 
 pub fn width<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> usize {
@@ -85,8 +85,11 @@ impl Paragraph {
                 let is_long = Span::raw(word).width() > most - hang;
                 for part in word.split_inclusive(|_| is_long) {
                     if used > hang && used + Span::raw(part.trim_end()).width() > most {
-                        lines.push(std::mem::replace(&mut line, vec![span(" ".repeat(hang), theme::PLAIN)]));
-                        used = hang;
+                        // A name goes down with its value.
+                        let name = line.pop_if(|Piece(last): &mut Piece| !is_long && last.content.ends_with('='));
+                        let next = [span(" ".repeat(hang), theme::PLAIN)].into_iter().chain(name).collect();
+                        lines.push(std::mem::replace(&mut line, next));
+                        used = width(&line);
                     }
                     let fits = used + Span::raw(part).width() <= most;
                     used += Span::raw(part).width();

@@ -17,6 +17,7 @@ pub const GOOD: Style = colour(35);
 pub const WARNING: Style = colour(172);
 pub const BAD: Style = colour(197).add_modifier(Modifier::BOLD);
 pub const POINTER: Style = colour(135);
+pub const MEMORY: Style = colour(97);
 pub const SELECTED: Style = Style::new().fg(Color::Reset).add_modifier(Modifier::BOLD).add_modifier(Modifier::REVERSED);
 
 pub fn of(kind: Kind) -> Style {
@@ -25,7 +26,7 @@ pub fn of(kind: Kind) -> Style {
         Kind::Transfer => colour(32),
         Kind::Memory => POINTER,
         Kind::Wait => WARNING,
-        Kind::Construct => colour(37),
+        Kind::Construct => colour(30),
         Kind::Other => FAINT,
     }
 }

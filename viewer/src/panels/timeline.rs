@@ -31,7 +31,7 @@ impl Heights {
         let room = usize::from(rows - overview - memory);
         let (lanes_shown, lane) = (lanes.min(room), if 2 * lanes <= room { 2 } else { 1 });
         let spare = (room - lanes_shown * lane) as u16;
-        Heights { lanes_shown, lane: lane as u16, memory: memory * (1 + (spare / 2).min(2)), overview }
+        Heights { lanes_shown, lane: lane as u16, memory: memory * (1 + spare.min(1)), overview }
     }
 }
 
@@ -91,9 +91,12 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
     match heights.memory {
         1 => caption(buffer, rows, &format!("mem {}", text::size(now))),
         _ => {
-            for text in ["memory".into(), format!("peak {peak}"), format!("here {}", text::size(now))] {
-                caption(buffer, take_top(&mut rows, 1), &text);
-            }
+            caption(
+                buffer,
+                take_top(&mut rows, 1),
+                &format!("{} {}", if gutter < 17 { "mem" } else { "memory" }, text::size(now)),
+            );
+            caption(buffer, rows, &format!("peak {peak}"));
         }
     }
 

@@ -34,8 +34,7 @@ pub fn draw(app: &App, buffer: &mut Buffer, area: Rect) {
         Some(format!("{}{host}", activity::program_name(trace))),
         trace.context.get("device.0.name").cloned(),
     ];
-    let mut pieces =
-        vec![span(" offtrace ", theme::KEY.reversed()), span(format!(" {}{place}", run.name()), theme::STRONG)];
+    let mut pieces = vec![span(" offtrace ", theme::KEY), span(format!(" {}{place}", run.name()), theme::STRONG)];
     for fact in facts.into_iter().flatten().map(|fact| span(format!(" · {fact}"), theme::FAINT)) {
         if super::prose::width(pieces.iter().chain([&fact])) <= rest.width.into() {
             pieces.push(fact);

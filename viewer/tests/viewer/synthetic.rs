@@ -129,3 +129,19 @@ impl Recording {
         }
     }
 }
+
+/// Six calls: an allocation, `produce` in one stream, an event that a second stream waits for, `consume`, and a wait.
+pub fn two_streams(path: &Path, context: &[(&str, &str)]) -> Recording {
+    let mut recording = Recording::new(path);
+    context.iter().for_each(|(key, value)| recording.context(key, value));
+    recording.kernel(1, "produce(float*, long)", 2);
+    recording.kernel(2, "consume(float const*, long)", 2);
+    recording.alloc(0x10_0000, 4096);
+    recording.launch(1, 0x100, &[0x10_0000, 1024]);
+    recording.call(id::cuEventRecord, &[0x900, 0x100]);
+    recording.call(id::cuStreamWaitEvent, &[0x200, 0x900, 0]);
+    recording.launch(2, 0x200, &[0x10_0040, 1008]);
+    recording.duration_ns = 60_000;
+    recording.call(id::cuStreamSynchronize, &[0x200]);
+    recording
+}

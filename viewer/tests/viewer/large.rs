@@ -1,0 +1,59 @@
+//! Traces that are too long to read before the first frame, and traces that are still growing.
+
+use crate::harness::{Viewer, explain};
+use crate::synthetic::{self, Recording};
+use calls::cuda::id;
+use calls::{CallIndex, Status};
+use format::{Body, Ending, Entry};
+
+#[test]
+fn the_last_calls_show_before_the_rest_is_read() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut recording = Recording::new(file.path());
+    recording.train(70_000, |_, _| {});
+    recording.result = None;
+    recording.call(id::cuCtxSynchronize, &[]);
+    recording.abandon();
+
+    let mut viewer = Viewer::start(&[file.path()], (120, 40), explain);
+    viewer.shows("reading 0%").shows("working out").is_on(70_000).shows("never returned");
+    viewer
+        .comes_to_show("✗ killed")
+        .comes_to_show("truncated")
+        .is_on(70_000)
+        .keys("g")
+        .is_on(0)
+        .shows("cuMemAlloc took");
+}
+
+#[test]
+fn a_trace_is_followed_while_it_is_written() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (host, pid) = (std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), std::process::id().to_string());
+    let mut recording = synthetic::two_streams(file.path(), &[("host", host.trim()), ("pid", &pid)]);
+    recording.flush();
+    let mut viewer = Viewer::open(&[file.path()], (120, 40), explain);
+    viewer.shows("live, following").shows("running").lacks("killed").is_on(5);
+
+    recording.result = None;
+    let open = recording.call(id::cuCtxSynchronize, &[]);
+    recording.flush();
+    viewer.comes_to_show("has not returned yet").is_on(6);
+
+    (recording.result, recording.duration_ns) = (Some(Status::CUDA_SUCCESS), 5_000);
+    let body = Body { result: recording.result, ..open }.into();
+    recording.writer.entry(Entry::Returned { index: CallIndex(6), end_ns: recording.now_ns - 1_000, body });
+    recording.flush();
+    viewer.comes_to_show("cuCtxSynchronize took 60 us").lacks("»");
+
+    recording.launch(1, 0x100, &[0, 0]);
+    recording.flush();
+    viewer.keys("g").comes_to_show("8 calls").is_on(0).keys("F").is_on(7);
+
+    recording.result = Some(Status::CUDA_ERROR_ILLEGAL_ADDRESS);
+    recording.call(id::cuCtxSynchronize, &[]);
+    recording.flush();
+    viewer.comes_to_show("✗ fault").is_on(8);
+    recording.end(Ending::Exited(1));
+    viewer.comes_to_show("9 calls · 159 us").keys("F").shows("nothing is being written").lacks("● live");
+}

@@ -1,0 +1,8 @@
+//! The viewer as a user meets it: keys in, screens out.
+
+mod harness;
+mod large;
+mod navigation;
+mod rough;
+mod screens;
+mod synthetic;
