@@ -3,9 +3,10 @@
 use crate::{Allocation, Allocations};
 use calls::graphs::Graphs;
 use calls::notes::Note;
+use calls::omp::{Variables, map};
 use calls::op::{Declared, GraphOp, Op, Side, Space, Work};
 use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
-use calls::{CallIndex, Handle, KernelId, Status};
+use calls::{Address, CallIndex, Handle, KernelId, Status, ThreadId};
 use format::Call;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
@@ -20,6 +21,11 @@ pub struct Model {
     pub allocations: Allocations,
     /// Each graph node, as the call that gave it its work.
     pub graphs: Graphs<Arc<Call>>,
+    pub variables: Variables,
+    /// The `requires` bits that the program has declared.
+    pub requirements: u64,
+    /// Each thread's latest OpenMP call, and which run of its region that is, from 1.
+    constructs: FxHashMap<ThreadId, (Call, u64)>,
     launches: FxHashMap<KernelId, u64>,
     /// The waits that have started and not yet returned, by their ends.
     waits: BTreeMap<(u64, CallIndex), Clock>,
@@ -52,11 +58,10 @@ pub struct Step<'a> {
 impl Model {
     /// Applies the next call. A call that never returned is taken to have done what it was asked.
     pub fn step<'a>(&mut self, call: &'a Call) -> Step<'a> {
-        while let Some(wait) = self.waits.first_entry().filter(|wait| wait.key().0 <= call.start_ns) {
-            self.order.finish(&wait.remove());
-        }
+        self.catch_up(call.start_ns);
         let (view, thread) = (call.view(), call.thread);
         let mut step = Step { op: view.op(), placement: Placement::Nowhere, awaited: None, kernels: Vec::new() };
+        self.follow_offload(call, &step.op);
         let mut blocking = Blocking::No;
         match &step.op {
             Op::None if call.body.notes.is_empty() => return step,
@@ -95,6 +100,60 @@ impl Model {
             self.waits.insert((end_ns, call.index), awaited.clone());
         }
         step
+    }
+
+    /// Takes in the waits that have returned by this time.
+    pub fn catch_up(&mut self, now_ns: u64) {
+        while let Some(wait) = self.waits.first_entry().filter(|wait| wait.key().0 <= now_ns) {
+            self.order.finish(&wait.remove());
+        }
+    }
+
+    /// The OpenMP call that the latest call is, or was made within, and which run of its region that is (0 if none).
+    pub fn construct(&self, call: &Call) -> Option<(&Call, u64)> {
+        let (construct, run) = self.constructs.get(&call.thread)?;
+        (call.body.depth > 0 || construct.index == call.index).then_some((construct, *run))
+    }
+
+    fn follow_offload(&mut self, call: &Call, op: &Op) {
+        let view = call.view();
+        if let Some(action) = view.action() {
+            self.requirements |= view.requirements();
+            view.library().iter().for_each(|library| self.variables.register(library, call.index));
+            let construct = view.construct();
+            construct.iter().for_each(|construct| self.variables.apply(action, construct, call.index));
+            let run = construct
+                .and_then(|construct| construct.region)
+                .map_or(0, |region| *self.launches.entry(region.kernel).and_modify(|runs| *runs += 1).or_insert(1));
+            self.constructs.insert(call.thread, (call.clone(), run));
+            return;
+        }
+        match op.work().filter(|_| call.body.depth > 0) {
+            Some(Work::Copy(transfers)) => {
+                for (to, from) in transfers.iter().filter_map(|transfer| transfer.to.zip(transfer.from)) {
+                    let (host, device) = if to.declared == Declared::Host { (to, from) } else { (from, to) };
+                    self.variables.locate(host.pointer, device.pointer);
+                }
+            }
+            Some(Work::Kernel(launch)) => {
+                let Some(construct) =
+                    self.constructs.get(&call.thread).and_then(|(construct, _)| construct.view().construct())
+                else {
+                    return;
+                };
+                // Since LLVM 18 the runtime puts an argument of its own first.
+                let own = launch.words().count().saturating_sub(construct.parameters().count());
+                for (parameter, word) in construct.parameters().zip(launch.words().skip(own)) {
+                    if !parameter.has(map::LITERAL | map::PRIVATE | map::POINTER_AND_OBJECT) && word != 0 {
+                        self.variables.locate(
+                            parameter.begin,
+                            Address(word.wrapping_add(parameter.begin.0.wrapping_sub(parameter.base.0))),
+                        );
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 
     /// When the oldest of this work was queued, unless it has all finished.

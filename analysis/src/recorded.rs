@@ -1,6 +1,7 @@
 //! How the recorded run ended, and what limits the trust that its trace deserves.
 
 use calls::notes::Note;
+use calls::omp::Action;
 use calls::op::Verb;
 use calls::{CallIndex, Class, Status};
 use format::{Call, Ending, Error, Mark, Trace, Waiting};
@@ -43,6 +44,8 @@ pub struct Recorded {
     pub failure: Option<Failure>,
     /// The calls that never returned.
     pub open: Vec<Call>,
+    /// The first OpenMP region that ran on the host instead of its device, and how many did.
+    pub fallbacks: Option<(Call, u64)>,
     /// The first call that let the GPU see memory whose contents the trace may lack, and why.
     pub uncaptured: Option<(CallIndex, &'static str)>,
 }
@@ -67,8 +70,7 @@ impl Failure {
 impl Recorded {
     /// Reads the whole trace, and shows each call to `also` on the way.
     pub fn read(trace: &Trace, mut also: impl FnMut(&Call)) -> Result<Recorded, Error> {
-        let exiting_ns =
-            trace.marks.iter().find_map(|mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None });
+        let exiting_ns = trace.exit_ns();
         let mut recorded = Recorded::default();
         let (mut fault, mut unhandled): (Option<Call>, Option<Call>) = (None, None);
         for call in trace.calls() {
@@ -77,13 +79,21 @@ impl Recorded {
             if recorded.uncaptured.is_none() {
                 recorded.uncaptured = uncaptured(&call).map(|reason| (call.index, reason));
             }
+            if call.view().fell_back() {
+                recorded.fallbacks.get_or_insert_with(|| (call.clone(), 0)).1 += 1;
+            }
             let is_exiting = exiting_ns.is_some_and(|at_ns| call.start_ns >= at_ns);
             match call.body.result {
                 None => recorded.open.push(call),
                 Some(status) if status.is_fault() => _ = fault.get_or_insert(call),
                 _ if is_exiting => {}
-                // A program that goes on to give the GPU work has dealt with what failed before.
-                Some(Status::CUDA_SUCCESS) if call.row.verb.is_work() => unhandled = None,
+                // A program that goes on to give a device work has dealt with what failed before.
+                Some(Status::CUDA_SUCCESS)
+                    if call.row.verb.is_work()
+                        || (call.view().action() == Some(Action::Region) && !call.view().fell_back()) =>
+                {
+                    unhandled = None
+                }
                 Some(status) if !status.is_answer() && !is_probe(&call, status) => _ = unhandled.get_or_insert(call),
                 Some(_) => {}
             }

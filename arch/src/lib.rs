@@ -21,6 +21,21 @@ pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
 /// Where Debian and Ubuntu keep this processor's libraries.
 pub const MULTIARCH_LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
+/// Where LLVM keeps them, below its prefix.
+pub const LLVM_LIBRARIES: &str = "lib/x86_64-unknown-linux-gnu";
+
+/// This processor's number in an ELF header.
+pub const ELF_MACHINE: u16 = 62;
+
+/// The address of the instruction that a signal interrupted.
+///
+/// # Safety
+/// `context` must be the third argument of a signal handler.
+pub unsafe fn interrupted_at(context: *mut std::ffi::c_void) -> u64 {
+    // SAFETY: the caller vouches for the context.
+    unsafe { (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs[libc::REG_RIP as usize] as u64 }
+}
+
 /// A counter that all cores share and that runs at a constant rate.
 #[inline(always)]
 pub fn ticks() -> u64 {

@@ -11,6 +11,7 @@ pub mod cuda;
 pub mod graphs;
 mod ids;
 pub mod notes;
+pub mod omp;
 pub mod op;
 pub mod order;
 mod print;

@@ -1,6 +1,7 @@
 //! What a call does, in terms that do not depend on which of its many variants the program used.
 
 use crate::cuda::{Kind, STREAM_LEGACY, STREAM_PER_THREAD};
+use crate::omp::Action;
 use crate::shape::Role;
 use crate::{Address, Handle, KernelId, Region, Value, View};
 
@@ -61,7 +62,7 @@ macro_rules! verbs {
     };
 }
 verbs! {
-    "" None, "init" Init, "share" Share, "host-function" HostFunction,
+    "" None, "init" Init, "share" Share, "offload-region" Offload(Action::Region): (Action), "host-function" HostFunction,
     "retain-primary" RetainPrimary, "release-primary" ReleasePrimary, "reset-primary" ResetPrimary,
     "create-context" CreateContext, "destroy-context" DestroyContext,
     "set-context" SetContext, "push-context" PushContext, "pop-context" PopContext,
@@ -78,6 +79,12 @@ verbs! {
     "clone-graph" CloneGraph, "update-graph" UpdateGraph, "destroy-graph" DestroyGraph, "child-graph" ChildGraph,
     "add-node" AddNode, "add-free-node" AddFreeNode, "set-node" SetNode, "enable-node" EnableNode, "list-nodes" ListNodes, "find-node" FindNode,
     ;
+    "offload-register" => Verb::Offload(Action::Register),
+    "offload-enter" => Verb::Offload(Action::Enter),
+    "offload-exit" => Verb::Offload(Action::Exit),
+    "offload-update" => Verb::Offload(Action::Update),
+    "offload-routine" => Verb::Offload(Action::Routine),
+    "offload-outline" => Verb::Offload(Action::Outline),
     "alloc-pool" => Verb::Alloc(Space::Pool),
     "alloc-managed" => Verb::Alloc(Space::Managed),
     "alloc-pinned" => Verb::Alloc(Space::Pinned),
@@ -348,7 +355,7 @@ impl<'a> View<'a> {
         let handle = |position| Handle(number(position));
         let region = || Region::linear(Address(number(0)), number(1).saturating_mul(self.number(2).unwrap_or(1)));
         match self.row.verb {
-            Verb::None | Verb::Init | Verb::Share | Verb::HostFunction => Op::None,
+            Verb::None | Verb::Init | Verb::Share | Verb::HostFunction | Verb::Offload(_) => Op::None,
             Verb::RetainPrimary => Op::RetainPrimary { context: handle(0), device: number(1) as i32 },
             Verb::ReleasePrimary => Op::ReleasePrimary { device: number(0) as i32, reset: false },
             Verb::ResetPrimary => Op::ReleasePrimary { device: number(0) as i32, reset: true },

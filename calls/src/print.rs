@@ -17,7 +17,9 @@ impl View<'_> {
             };
             (field.name.to_owned(), json(if written { self.outputs().at_field(field) } else { input }))
         };
-        self.inputs().fields().map(argument).collect()
+        let mut object = self.inputs().fields().map(argument).collect();
+        self.add_offload_json(&mut object);
+        object
     }
 }
 

@@ -2,10 +2,11 @@
 
 use crate::content::Digest;
 use crate::ctype::{CType, Described};
-use crate::cuda::{Kind, SIGNATURES, Signature};
+pub(crate) use crate::cuda::Signature;
+use crate::cuda::{Kind, SIGNATURES};
 use crate::op::Verb;
 use crate::shape::{Annotations, Declared, Flow, Resolver, Role, Shape};
-use crate::{CallId, cuda};
+use crate::{CallId, cuda, omp};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -53,10 +54,11 @@ pub(crate) enum Operand {
 }
 
 /// Each family of calls has this many ids to grow in.
-const FAMILY: u16 = 4096;
+pub(crate) const FAMILY: u16 = 4096;
 
-/// The rows of each family: the driver's entry points, then the calls that the driver makes to the program.
-static FAMILIES: LazyLock<[Vec<Row>; 2]> = LazyLock::new(|| parse(include_str!("table.txt"), [&SIGNATURES, &UPCALLS]));
+/// The rows of each family: the driver's entry points, the calls that it makes to the program, and OpenMP's.
+static FAMILIES: LazyLock<[Vec<Row>; 3]> =
+    LazyLock::new(|| parse(include_str!("table.txt"), [&SIGNATURES, &UPCALLS, &omp::SIGNATURES]));
 
 static UPCALLS: [Signature; 1] = [Signature { name: "cuHostFn", params: &[("ticket", u64::TYPE)] }];
 
@@ -67,7 +69,8 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
 
 /// Changes whenever the encoding of a call does, so that a shim and a recorder of different builds notice.
 pub fn fingerprint() -> Digest {
-    let sources = [include_str!("table.txt"), include_str!("notes.rs"), include_str!("capture.rs")];
+    let sources =
+        [include_str!("table.txt"), include_str!("notes.rs"), include_str!("capture.rs"), include_str!("omp/mod.rs")];
     Digest::of_runs(sources.into_iter().chain(SIGNATURES.iter().map(|signature| signature.name)).map(str::as_bytes))
 }
 
@@ -100,7 +103,7 @@ impl PartialEq for Row {
 impl Row {
     /// The name without its version and per-thread suffixes, as programmers write it.
     pub fn short_name(&self) -> &'static str {
-        let name = base_name(self.name);
+        let name = base_name(self.name).trim_end_matches("_mapper");
         match name.rsplit_once("_v") {
             Some((short, version)) if version.parse::<u8>().is_ok() => short,
             _ => name,
@@ -140,8 +143,9 @@ fn parse<const N: usize>(text: &'static str, families: [&'static [Signature]; N]
         while let Some(more) = lines.next_if(|line| line.starts_with(' ')) {
             words.extend(more.split_whitespace());
         }
-        let (names, rest): (Vec<&str>, Vec<&str>) =
-            words.iter().partition(|word| (word.starts_with("cu") || word.starts_with("CU")) && !word.contains('='));
+        let (names, rest): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| {
+            ["cu", "CU", "__", "omp_"].iter().any(|prefix| word.starts_with(prefix)) && !word.contains('=')
+        });
         let annotations: Annotations = rest.iter().filter_map(|word| word.split_once('=')).collect();
         let meaning = rest.iter().find(|word| !word.contains('=')).copied().unwrap_or("");
         let class = match section {
@@ -230,7 +234,7 @@ mod tests {
 
     #[test]
     fn every_entry_point_has_a_row_and_every_row_an_entry_point() {
-        assert_eq!(rows().count(), cuda::COUNT + UPCALLS.len());
+        assert_eq!(rows().count(), cuda::COUNT + UPCALLS.len() + omp::COUNT);
         for name in table_words().filter(|word| word.starts_with("cu") && !word.contains('=')) {
             assert!(rows().any(|row| row.name == name), "{name} is not an entry point");
         }

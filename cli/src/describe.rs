@@ -40,6 +40,19 @@ pub fn recorded(trace: &Trace, recorded: &Recorded) -> String {
     }
 }
 
+/// The OpenMP regions that ran on the host without a word from the runtime.
+pub fn fallbacks(trace: &Trace, recorded: &Recorded) -> Option<String> {
+    let (first, count) = recorded.fallbacks.as_ref()?;
+    let construct = first.view().construct()?;
+    let source = construct.source().map(|source| format!(" ({}:{})", source.file, source.line)).unwrap_or_default();
+    let name = trace.kernel_name(construct.region?.kernel);
+    Some(format!(
+        "{} of target regions fell back to the host, first {name}{source} at call {}",
+        text::count(*count, "run"),
+        first.index
+    ))
+}
+
 /// What the trace lacks.
 pub fn limits(trace: &Trace) -> Vec<String> {
     let marks = trace.marks.iter().filter_map(|mark| match mark {

@@ -111,21 +111,22 @@ impl Dumper<'_> {
     fn body(&mut self, call: &Call) -> Option<String> {
         let (trace, body) = (self.trace, &call.body);
         let kernel = match call.view().op().work() {
-            Some(Work::Kernel(launch)) => {
-                Some(&*self.kernels.entry(launch.kernel).or_insert_with(|| trace.kernel_name(launch.kernel)))
-            }
-            _ => None,
+            Some(Work::Kernel(launch)) => Some(launch.kernel),
+            _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
         };
+        let kernel = kernel.map(|kernel| &*self.kernels.entry(kernel).or_insert_with(|| trace.kernel_name(kernel)));
         let names = || [call.row.name].into_iter().chain(kernel.map(String::as_str));
         let is_named = self
             .arguments
             .name
             .as_ref()
             .is_none_or(|text| names().any(|name| name.to_lowercase().contains(&text.to_lowercase())));
-        if !is_named || (self.arguments.errors && body.result.is_some_and(calls::Status::is_answer)) {
+        if !is_named
+            || (self.arguments.errors && body.result.is_some_and(calls::Status::is_answer) && !call.view().fell_back())
+        {
             return None;
         }
-        let (args, result) = (call.view().to_json(), body.result.map(|result| result.to_string()));
+        let (args, result) = (call.view().to_json(), call.result_name());
         let notes: Vec<String> = body.notes.iter().filter_map(text::note).collect();
         let stack = self.arguments.stacks.then(|| trace.describe_stack(body.stack));
         if self.arguments.json {
@@ -141,6 +142,7 @@ impl Dumper<'_> {
         let kernel = kernel.map(|kernel| format!(" {} ", text::brief(kernel))).unwrap_or_default();
         let result = match result {
             None => " never returned".into(),
+            Some(_) if call.view().fell_back() => " fell back to the host".into(),
             Some(_) if call.succeeded() => String::new(),
             Some(result) => format!(" = {result}"),
         };

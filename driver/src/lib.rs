@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod arena;
+pub mod offload;
 mod pages;
 mod queries;
 
@@ -84,11 +85,21 @@ impl Driver {
 /// # Safety
 /// The words must be valid arguments for that function.
 pub unsafe fn invoke(entry: usize, words: &[u64]) -> Status {
+    // SAFETY: the caller vouches for the words.
+    Status(unsafe { invoke_wide(entry, words) } as i32)
+}
+
+/// Like [`invoke`], for a function that may return a pointer.
+///
+/// # Safety
+/// As for [`invoke`].
+#[inline]
+pub unsafe fn invoke_wide(entry: usize, words: &[u64]) -> u64 {
     type W = u64;
-    type Any = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> i32;
+    type Any = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
     let mut all = [0; MAX_ARGS];
     all[..words.len()].copy_from_slice(words);
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = all;
     // SAFETY: Linux's calling conventions give each integer argument a whole word, and the caller removes spare ones.
-    Status(unsafe { std::mem::transmute::<usize, Any>(entry)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) })
+    unsafe { std::mem::transmute::<usize, Any>(entry)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) }
 }

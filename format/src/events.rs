@@ -38,6 +38,15 @@ impl Call {
         View { row: self.row, input: &self.body.input, output: &self.body.output }
     }
 
+    /// What it returned, by name. `None` if it never did.
+    pub fn result_name(&self) -> Option<String> {
+        self.body.result.map(|result| match self.view().action() {
+            Some(_) if self.view().fell_back() => "OFFLOAD_FAIL".into(),
+            Some(_) => "OFFLOAD_SUCCESS".into(),
+            None => result.to_string(),
+        })
+    }
+
     pub fn succeeded(&self) -> bool {
         self.body.result.is_some_and(Status::is_ok)
     }

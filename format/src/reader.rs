@@ -154,6 +154,11 @@ impl Trace {
         &self.blocks
     }
 
+    /// When the program began to exit, if it did.
+    pub fn exit_ns(&self) -> Option<u64> {
+        self.marks.iter().find_map(|mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None })
+    }
+
     /// How many calls the trace holds.
     pub fn call_count(&self) -> u64 {
         self.blocks.iter().map(|block| u64::from(block.0.count)).sum()

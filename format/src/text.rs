@@ -33,6 +33,11 @@ pub fn shell_word(path: &std::path::Path) -> String {
 
 /// A C++ or Rust symbol as its source has it. Any other name is returned as it is.
 pub fn demangle(symbol: &str) -> String {
+    if let Some((function, line)) =
+        calls::omp::region_name(symbol).filter(|(function, _)| calls::omp::region_name(function).is_none())
+    {
+        return format!("the target region at line {line} of {}", brief(&demangle(function)));
+    }
     if symbol.len() > MAX_MANGLED || !(symbol.starts_with("_Z") || symbol.starts_with("_R")) {
         return symbol.to_owned();
     }
@@ -164,7 +169,9 @@ impl Trace {
             let name = name(symbol);
             let is_api = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
             let prefixes = ["libcudart_static_", "__cudart", "__cuda", "__device_stub_", "cudart::"];
-            is_api || frame.module.contains("/libcudart.so") || prefixes.iter().any(|prefix| name.starts_with(prefix))
+            is_api
+                || ["/libcudart.so", "/libomptarget.", "/libc.so"].iter().any(|library| frame.module.contains(library))
+                || prefixes.iter().any(|prefix| name.starts_with(prefix))
         };
         let first = frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0);
         let is_start_up = |&(frame, symbol): &(&Frame, Option<&Symbol>)| {

@@ -10,10 +10,29 @@ pub struct SourceLine {
     pub line: u64,
 }
 
+impl SourceLine {
+    /// The ELF file within an OpenMP offload image. LLVM 15 and 16 wrap it in a header and a table of strings.
+    pub fn offload_elf(image: &[u8]) -> Option<&[u8]> {
+        const WRAPPER: &[u8] = &[0x10, 0xff, 0x10, 0xad];
+        let word = |at: usize| usize::try_from(u64::from_le_bytes(*image.get(at..)?.first_chunk()?)).ok();
+        let elf = if image.starts_with(WRAPPER) { image.get(word(word(16)?.checked_add(24)?)?..)? } else { image };
+        elf.starts_with(b"\x7fELF").then_some(elf)
+    }
+
+    /// The line at an offset into an OpenMP image for the host, if the image holds the region with this symbol.
+    pub fn in_offload_image(image: &[u8], region: &str, offset: u64) -> Option<SourceLine> {
+        let file = object::File::parse(SourceLine::offload_elf(image)?).ok()?;
+        file.symbol_by_name(region)?;
+        source_line(&file, offset)
+    }
+}
+
 /// The line of the instruction at `pc`. A cubin built with `-lineinfo` has line programs but no units that list them.
 pub(crate) fn source_line(cubin: &object::File, pc: u64) -> Option<SourceLine> {
     let data = cubin.section_by_name(".debug_line")?.data().ok()?;
     let section = gimli::DebugLine::new(data, LittleEndian);
+    let strings = cubin.section_by_name(".debug_line_str").and_then(|section| section.data().ok());
+    let strings = gimli::DebugLineStr::new(strings.unwrap_or_default(), LittleEndian);
     let mut offset = 0;
     while let Ok(program) = section.program(gimli::DebugLineOffset(offset), 8, None, None) {
         offset += program.header().unit_length() + usize::from(program.header().format().initial_length_size());
@@ -24,6 +43,9 @@ pub(crate) fn source_line(cubin: &object::File, pc: u64) -> Option<SourceLine> {
                 && (start..row.address()).contains(&pc)
             {
                 let text = |value| match value {
+                    gimli::AttributeValue::DebugLineStrRef(offset) => {
+                        Some(strings.get_str(offset).ok()?.to_string_lossy().into_owned())
+                    }
                     gimli::AttributeValue::<EndianSlice<LittleEndian>>::String(text) => {
                         Some(text.to_string_lossy().into_owned())
                     }

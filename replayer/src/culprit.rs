@@ -5,6 +5,8 @@ use crate::supervisor::Attempt;
 use crate::verdict::Runner;
 use analysis::{Allocation, KernelRun, Model};
 use anyhow::Result;
+use calls::content::Content;
+use calls::omp::{Variable, map};
 use calls::op::Work;
 use calls::order::{Placement, Stamp};
 use calls::{Address, CallIndex};
@@ -26,6 +28,10 @@ pub struct Culprit {
     pub kernel: Option<KernelRun>,
     /// Each of the kernel's parameters that is or holds a pointer: its position, the pointer, and where that leads.
     pub pointers: Vec<(usize, Address, Allocation)>,
+    /// The OpenMP construct that it is, or was queued within, and which run of its region that is.
+    pub construct: Option<(Call, u64)>,
+    /// For each of that construct's parameters, the mapped variable that it points into.
+    pub variables: Vec<Option<Variable>>,
     pub exception: Option<String>,
     pub source: Option<SourceLine>,
     /// Other launches had the same kernel and parameters, and nothing tells them apart.
@@ -47,6 +53,11 @@ struct Candidate {
 
 /// `rarity` is how many runs it took to see the failure once.
 pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Result<Option<Located>> {
+    if let Stop::Crash { call: Some(call), .. } | Stop::Hang { overdue: Some(call), .. } = first.stop
+        && let Some(located) = locate_region(runner.trace, call, first.crash_offset)?
+    {
+        return Ok(Some(located));
+    }
     let is_hang = match first.stop {
         Stop::Fault { .. } => false,
         Stop::Hang { .. } => true,
@@ -76,6 +87,31 @@ pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Resul
         }
     }
     Ok(None)
+}
+
+/// A region on the host device runs within its call, so that call is the culprit.
+fn locate_region(trace: &Trace, index: CallIndex, crash_offset: u64) -> Result<Option<Located>> {
+    let Some(call) = trace.call(index)? else { return Ok(None) };
+    let Some(region) = call.view().construct().and_then(|construct| construct.region) else { return Ok(None) };
+    let (name, mut source) = (trace.kernels.get(&region.kernel).map_or("", |kernel| &kernel.name), None);
+    for earlier in trace.calls().take(index.0 as usize).filter(|_| crash_offset != 0) {
+        for image in earlier?
+            .view()
+            .library()
+            .iter()
+            .flat_map(|library| &library.images)
+            .filter_map(|image| Content::decode_image(image))
+        {
+            source = source
+                .or(trace.content(&image)?.and_then(|image| SourceLine::in_offload_image(&image, name, crash_offset)));
+        }
+    }
+    let kernel = KernelRun { kernel: region.kernel, launch: 0, node: None };
+    let mut found = [Culprit { source, ..Culprit::new(&call, Some(&kernel)) }];
+    resolve_pointers(trace, &mut found)?;
+    let [mut culprit] = found;
+    culprit.kernel = Some(KernelRun { launch: culprit.construct.as_ref().map_or(0, |(_, run)| *run), ..kernel });
+    Ok(Some(Located { culprit, others: Vec::new() }))
 }
 
 /// The work that the attempt had queued and not seen finish, with that which its markers name.
@@ -138,24 +174,12 @@ fn identify(trace: &Trace, attempt: &Attempt) -> Result<Option<Located>> {
     if is_unclear {
         return Ok(None);
     }
-    found.extend(
-        rest.into_iter()
-            .map(|candidate| culprit(candidate, candidate.kernels.first().filter(|_| candidate.kernels.len() == 1))),
-    );
+    found.extend(rest.into_iter().map(|candidate| {
+        Culprit::new(&candidate.call, candidate.kernels.first().filter(|_| candidate.kernels.len() == 1))
+    }));
     resolve_pointers(trace, &mut found)?;
     let mut found = found.into_iter();
     Ok(found.next().map(|culprit| Located { culprit, others: found.collect() }))
-}
-
-fn culprit(candidate: &Candidate, kernel: Option<&KernelRun>) -> Culprit {
-    Culprit {
-        call: candidate.call.clone(),
-        kernel: kernel.cloned(),
-        pointers: Vec::new(),
-        exception: None,
-        source: None,
-        ambiguous: false,
-    }
 }
 
 /// The earliest launch that has the dumped kernel's name and, if any has, its parameters.
@@ -176,7 +200,7 @@ fn match_dumped(trace: &Trace, candidates: &[Candidate], running: &Running) -> O
     }
     let &(candidate, run) = matches.iter().min_by_key(|(candidate, _)| candidate.call.index)?;
     let (exception, source) = (running.exception.clone(), running.source.clone());
-    Some(Culprit { exception, source, ambiguous: matches.len() > 1, ..culprit(candidate, Some(run)) })
+    Some(Culprit { exception, source, ambiguous: matches.len() > 1, ..Culprit::new(&candidate.call, Some(run)) })
 }
 
 fn params(call: &Call) -> &[u8] {
@@ -184,6 +208,26 @@ fn params(call: &Call) -> &[u8] {
 }
 
 impl Culprit {
+    fn new(call: &Call, kernel: Option<&KernelRun>) -> Culprit {
+        let (pointers, construct, variables, exception, source) = Default::default();
+        Culprit {
+            call: call.clone(),
+            kernel: kernel.cloned(),
+            pointers,
+            construct,
+            variables,
+            exception,
+            source,
+            ambiguous: false,
+        }
+    }
+
+    /// The line at fault, or else the line of the OpenMP construct that it is in.
+    pub fn line(&self) -> Option<SourceLine> {
+        let construct = self.construct.as_ref().and_then(|(call, _)| call.view().construct()?.source());
+        self.source.clone().or(construct.map(|source| SourceLine { file: source.file.into(), line: source.line }))
+    }
+
     /// The kernel's parameters, each as its bytes.
     pub fn arguments<'a>(&'a self, trace: &'a Trace) -> Vec<&'a [u8]> {
         let Some(run) = &self.kernel else { return Vec::new() };
@@ -201,6 +245,14 @@ fn resolve_pointers(trace: &Trace, culprits: &mut [Culprit]) -> Result<()> {
         let call = call?;
         model.step(&call);
         for culprit in culprits.iter_mut().filter(|culprit| culprit.call.index == call.index) {
+            culprit.construct = model.construct(&call).map(|(construct, run)| (construct.clone(), run));
+            if let Some(construct) = model.construct(&call).and_then(|(construct, _)| construct.view().construct()) {
+                let variable = |own: &calls::omp::Map| {
+                    model.variables.find(own.begin).filter(|_| !own.has(map::LITERAL | map::PRIVATE))
+                };
+                culprit.variables =
+                    construct.parameters().map(|own| variable(own).map(|(variable, _)| variable.clone())).collect();
+            }
             let arguments = culprit.arguments(trace).into_iter().enumerate();
             let words = arguments.flat_map(|(position, bytes)| {
                 bytes.as_chunks().0.iter().map(move |word| (position, Address(u64::from_le_bytes(*word))))

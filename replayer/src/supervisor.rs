@@ -15,8 +15,12 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// The recorded variables that govern loading, blocking and connections. A replay gets exactly the recorded values.
-const APPLIED_VARIABLES: [&str; 9] = [
+/// The recorded variables that govern loading, blocking, connections and team sizes.
+/// A replay gets exactly the recorded values.
+const APPLIED_VARIABLES: [&str; 12] = [
+    "OMP_NUM_TEAMS",
+    "OMP_TEAMS_THREAD_LIMIT",
+    "OMP_NUM_THREADS",
     "CUDA_MODULE_LOADING",
     "CUDA_MODULE_DATA_LOADING",
     "CUDA_LAUNCH_BLOCKING",
@@ -53,6 +57,8 @@ pub struct Attempt {
     /// It wrote a core dump, whether or not that could be read.
     pub has_dumped: bool,
     pub forced: u64,
+    /// Where in its file the code of an OpenMP region crashed, or 0.
+    pub crash_offset: u64,
     /// How long each call's work took, if that was measured.
     pub durations: Vec<(CallIndex, u64)>,
     pub remarks: Vec<String>,
@@ -94,6 +100,7 @@ pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<
     Ok(Attempt {
         has_dumped: watched.path("core").exists(),
         forced: board.forced.load(Relaxed),
+        crash_offset: board.crash_offset.load(Relaxed),
         durations: durations.as_chunks().0.as_chunks().0.iter().map(pair).collect(),
         stop,
         same: board.same.load(Relaxed),
@@ -131,6 +138,8 @@ fn command(trace: &Trace, plan: &Plan, folder: &Path) -> Result<Command> {
     {
         command.env_remove("LD_PRELOAD");
     }
+    // A runtime that cannot run a region must say so, where it would otherwise abort or do nothing.
+    command.env_remove("OMP_TARGET_OFFLOAD");
     command.env_remove("CUDA_ENABLE_COREDUMP_ON_EXCEPTION").env_remove("CUDA_DEVICE_WAITS_ON_EXCEPTION");
     if matches!(plan.probe, Probe::Dump | Probe::Markers) {
         command.envs([("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1"), ("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1")]);

@@ -35,13 +35,17 @@ pub fn tell(thread: &mut Thread, key: impl Into<String>, value: impl ToString) {
     thread.fact(&Fact::Context { key: key.into(), value: value.to_string() });
 }
 
-/// What is known before the driver is initialised, which is where it may hang.
-pub fn describe_driver(thread: &mut Thread, driver: &Driver) {
+pub fn describe_environment(thread: &mut Thread) {
     for name in RECORDED_VARIABLES.split_whitespace() {
         if let Some(value) = std::env::var_os(name) {
             tell(thread, format!("env.{name}"), value.to_string_lossy());
         }
     }
+}
+
+/// What is known before the driver is initialised, which is where it may hang.
+pub fn describe_driver(thread: &mut Thread, driver: &Driver) {
+    describe_environment(thread);
     let loaded = driver.file().and_then(|(_, base)| mapped_file(base as u64));
     if let Some(path) = &loaded {
         tell(thread, "driver.library", path.display());

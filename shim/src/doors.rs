@@ -162,12 +162,32 @@ unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_
 unsafe extern "C" fn choose_dlsym(library: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` takes a C string.
     let name = if name.is_null() { &[] } else { unsafe { CStr::from_ptr(name) }.to_bytes() };
+    if library != libc::RTLD_NEXT
+        && [&b"__tgt_"[..], b"omp_target_", b"omp_get_mapped", b"__kmpc_push_target"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    {
+        return offload_dlsym;
+    }
     let is_ours = matches!(name, [b'c', b'u', b'A'..=b'Z', ..]) && library != libc::RTLD_NEXT;
     if is_ours && (library != libc::RTLD_DEFAULT || CallId::of_symbol(name).is_some()) {
         driver_dlsym
     } else {
         real_dlsym()
     }
+}
+
+/// Our own export must not make an offload runtime seem to be there.
+unsafe extern "C" fn offload_dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: `choose_dlsym` has read it.
+    let name = unsafe { CStr::from_ptr(name) };
+    let (next, found) = (crate::omp::next(name), look_up(library, name));
+    let is_only_ours = next.is_none() && in_file_of(found, offload_dlsym as *const () as usize);
+    (if is_only_ours {
+        look_up(libc::RTLD_NEXT, name)
+    } else {
+        Some(found).filter(|&found| found != 0 || library != libc::RTLD_DEFAULT).or(next).unwrap_or(0)
+    }) as *mut c_void
 }
 
 unsafe extern "C" fn driver_dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void {
@@ -189,7 +209,7 @@ unsafe extern "C" fn driver_dlsym(library: *mut c_void, name: *const c_char) -> 
     result as *mut c_void
 }
 
-fn in_file_of(address: usize, other: usize) -> bool {
+pub fn in_file_of(address: usize, other: usize) -> bool {
     address != 0 && file_of(address).map(|(base, _)| base) == file_of(other).map(|(base, _)| base)
 }
 

@@ -41,6 +41,7 @@ struct Known {
 #[derive(Default)]
 pub struct Handles {
     known: Mutex<Known>,
+    pub offload: crate::omp::Offload,
     /// Rises whenever functions may have ceased to exist, since their handles can come back as others.
     epoch: AtomicU64,
 }
@@ -96,14 +97,20 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
     params.iter().for_each(|&(offset, size)| filled[offset as usize..][..size as usize].fill(true));
     let padded =
         (0..).zip(filled.chunks(8)).filter(|(_, word)| word.contains(&false)).map(|(position, _)| position).collect();
-    let mut known = handles.known.lock();
+    let id = kernel_id(thread, kernel);
+    handles.known.lock().layouts.insert(function, Arc::new(Layout { id, params, size, padded }));
+    true
+}
+
+/// A kernel's id. The recorder is told of it before any other thread can use it.
+pub fn kernel_id(thread: &mut Thread, kernel: Kernel) -> KernelId {
+    let mut known = thread.session.handles.known.lock();
     let next = KernelId(known.ids.len() as u32 + 1);
     let id = *known.ids.entry(kernel.clone()).or_insert(next);
     if id == next {
         thread.fact(&Fact::Kernel(id, kernel));
     }
-    known.layouts.insert(function, Arc::new(Layout { id, params, size, padded }));
-    true
+    id
 }
 
 /// Notes the contexts and functions of a call that has succeeded.

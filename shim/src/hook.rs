@@ -190,6 +190,7 @@ impl Hook<'_> {
         if row.verb == Verb::Init && !session.driver_described.swap(true, Relaxed) {
             self.prepare_driver();
         }
+        self.thread.driver_calls += 1;
         let stack = if row.verb.wants_stack() { stacks::current(self.thread, row.id) } else { StackId(0) };
         let mut input = std::mem::take(&mut self.thread.input);
         // SAFETY: see `Hook`.

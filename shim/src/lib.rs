@@ -17,6 +17,7 @@ mod handles;
 mod hook;
 mod launch;
 mod live;
+mod omp;
 mod session;
 mod spawn;
 mod stacks;

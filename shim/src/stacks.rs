@@ -199,6 +199,16 @@ fn refresh_modules(thread: &mut Thread) {
     modules.loaded.sort_by_key(|(extent, ..)| extent.start);
 }
 
+pub fn loaded_paths() -> Vec<std::ffi::CString> {
+    let mut paths = Vec::new();
+    each_module(|info| {
+        // SAFETY: the loader's own name for the file.
+        paths.push(unsafe { CStr::from_ptr(info.dlpi_name) }.to_owned());
+        true
+    });
+    paths
+}
+
 /// Visits the loaded files until `visit` returns false.
 fn each_module<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe extern "C" fn step<F: FnMut(&libc::dl_phdr_info) -> bool>(

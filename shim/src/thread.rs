@@ -28,6 +28,8 @@ pub struct Thread {
     pub answers: [[u64; 2]; 128],
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
+    /// How many driver calls the thread has logged the long way, which every copy takes.
+    pub driver_calls: u64,
     /// Spare buffers for a call's arguments and outputs.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
@@ -87,8 +89,19 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     let (id, board) = (ID.get(), sender.board);
     board.thread.store(id.0, Relaxed);
     let (stacks, kernels, notes, input, output) = Default::default();
-    let mut thread =
-        Box::new(Thread { session, id, board, sender, stacks, kernels, answers: [[0; 2]; 128], notes, input, output });
+    let mut thread = Box::new(Thread {
+        session,
+        id,
+        board,
+        sender,
+        stacks,
+        kernels,
+        answers: [[0; 2]; 128],
+        driver_calls: 0,
+        notes,
+        input,
+        output,
+    });
     let name = rustix::thread::name().unwrap_or_default();
     let os_id = rustix::thread::gettid().as_raw_nonzero().get();
     thread.send(Header { kind: Kind::Thread, result: os_id.into(), ..Header::default() }, name.as_bytes(), &[]);

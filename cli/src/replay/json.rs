@@ -34,13 +34,16 @@ pub fn report(trace: &Trace, report: &Report) -> Value {
         "suspected": report.suspicion,
         "unable": unable,
         "placed": report.placed,
+        "fell_back": report.recorded.fallbacks.as_ref().map_or(0, |(_, count)| *count),
         "truncated": trace.truncated,
-        "notes": describe::limits(trace).iter().chain(&report.remarks).collect::<Vec<_>>(),
+        "notes": describe::limits(trace).iter().chain(&describe::fallbacks(trace, &report.recorded)).chain(&report.remarks).collect::<Vec<_>>(),
     })
 }
 
 fn culprit(trace: &Trace, culprit: &Culprit) -> Value {
-    let (run, source) = (culprit.kernel.as_ref(), culprit.source.as_ref());
+    let (run, line) = (culprit.kernel.as_ref(), culprit.line());
+    let source = line.as_ref();
+    let construct = culprit.construct.as_ref().and_then(|(call, _)| call.view().construct()?.source());
     json!({
         "call": culprit.call.index,
         "kernel": run.map(|run| trace.kernel_name(run.kernel)),
@@ -49,6 +52,8 @@ fn culprit(trace: &Trace, culprit: &Culprit) -> Value {
         "line": source.map(|source| source.line),
         "path": source.map(|source| &source.file),
         "exception": culprit.exception,
+        "region": construct.map(|source| format!("{}:{}", source.file, source.line)),
+        "variables": culprit.variables.iter().flatten().map(|variable| &variable.name).collect::<Vec<_>>(),
         "stack": trace.describe_stack(culprit.call.body.stack),
     })
 }

@@ -30,7 +30,14 @@ pub fn report(path: &Path, trace: &Trace, report: &Report) -> String {
         [format!("the program {}", describe::recorded(trace, &report.recorded)), describe::origin(trace)],
     );
     let sibling = describe::newer_sibling(path).map(|newer| format!("{} is a newer recording", newer.display()));
-    page.field("note", describe::limits(trace).into_iter().chain(report.remarks.iter().cloned()).chain(sibling));
+    page.field(
+        "note",
+        describe::limits(trace)
+            .into_iter()
+            .chain(describe::fallbacks(trace, &report.recorded))
+            .chain(report.remarks.iter().cloned())
+            .chain(sibling),
+    );
     page.field("next", next(&text::shell_word(path), report));
     page.text
 }
@@ -39,7 +46,12 @@ pub fn report(path: &Path, trace: &Trace, report: &Report) -> String {
 fn name(trace: &Trace, culprit: &Culprit) -> String {
     let Some(run) = &culprit.kernel else { return format!("the work of {}", describe::call(&culprit.call)) };
     let full = trace.kernel_name(run.kernel);
-    format!("launch {} of {}", run.launch, if full.len() > 80 { text::brief(&full) } else { full })
+    format!(
+        "{} {} of {}",
+        if culprit.construct.is_some() { "run" } else { "launch" },
+        run.launch,
+        if full.len() > 80 { text::brief(&full) } else { full }
+    )
 }
 
 fn headline(trace: &Trace, report: &Report) -> String {
@@ -57,9 +69,11 @@ fn headline(trace: &Trace, report: &Report) -> String {
             (None, call) => format!("{suspected}hang: {} does not return", call.map_or("the final wait".into(), at)),
         },
         (_, Finding::Failed(Stop::Error { call, status })) => format!("error: {} fails with {status}", at(*call)),
-        (_, Finding::Failed(Stop::Crash { call, signal })) => {
-            format!("fault: {} in {}", describe::signal(*signal), call.map_or("the driver".into(), at))
-        }
+        (_, Finding::Failed(Stop::Crash { call, signal })) => format!(
+            "{suspected}fault: {} in {}",
+            describe::signal(*signal),
+            culprit.or(call.map(at)).unwrap_or("the driver".into())
+        ),
         (_, Finding::Mismatch(call)) => {
             format!("mismatch: what {} delivers is not what it delivered when recorded", at(*call))
         }
@@ -101,7 +115,7 @@ impl Page<'_> {
 
     fn culprit(&mut self, culprit: &Culprit) {
         let trace = self.trace;
-        match &culprit.source {
+        match culprit.line() {
             Some(source) => self.line(&format!("  --> {}:{}", source.file, source.line)),
             None if culprit.kernel.is_some() => {
                 self.line("  --> the source line is unknown; nvcc records it with -lineinfo")
@@ -126,6 +140,19 @@ impl Page<'_> {
                 .flat_map(|node| [describe::call(node)].into_iter().chain(self.stack(node.body.stack)))
                 .collect::<Vec<_>>(),
         );
+        if let Some(construct) = culprit.construct.as_ref().and_then(|(call, _)| call.view().construct()) {
+            self.field(
+                "region",
+                construct.source().map(|source| format!("{}:{}, in {}", source.file, source.line, source.function)),
+            );
+            return self.field(
+                "arguments",
+                construct
+                    .parameters()
+                    .zip(&culprit.variables)
+                    .map(|(own, variable)| mapped(trace, own, variable.as_ref())),
+            );
+        }
         self.field(
             "arguments",
             culprit
@@ -177,6 +204,25 @@ impl Page<'_> {
         let varies = (different > 0 && report.outcome == Outcome::Clean)
             .then(|| "it differs between replays too, as atomics and padding can make it".to_owned());
         self.field("downloads", (same + different > 0).then_some(summary).into_iter().chain(varies));
+    }
+}
+
+/// A region's argument as the program names it.
+fn mapped(trace: &Trace, own: &calls::omp::Map, variable: Option<&calls::omp::Variable>) -> String {
+    let name = own.variable().unwrap_or("unnamed");
+    match variable {
+        Some(variable) => {
+            let name = if variable.name.is_empty() { name } else { &variable.name };
+            format!(
+                "{name}: {} mapped by {}",
+                text::size(variable.bytes()),
+                describe::call_at(trace, variable.mapped_by)
+            )
+        }
+        None if own.has(calls::omp::map::LITERAL) && own.size == 4 => format!("{name} = {}", own.base.0 as i32),
+        None if own.has(calls::omp::map::LITERAL) => format!("{name} = {} ({})", own.base.0 as i64, own.base),
+        None if own.size == 0 => format!("{name} = {}, a host pointer that is not mapped", own.begin),
+        None => format!("{name}: {}, {}", text::size(own.size), own.clause()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the trace ahead of the workers, and hands each its calls with what they must wait for.
 
 use super::Shared;
+use super::survey::Level;
 use super::worker::{Job, Worker};
 use crate::plan::Stop;
 use analysis::{Failure, Model};
@@ -88,7 +89,15 @@ impl Dispatcher {
             ..call.clone()
         });
         let step = model.step(as_made.as_ref().unwrap_or(&call));
+        let view = call.view();
         let is_skipped = match call.body.result {
+            _ if view.action().is_some() && shared.level != Level::Offload => true,
+            _ if view.action().is_none() && call.body.depth > 0 && shared.level != Level::Driver => true,
+            _ if view.action().is_some()
+                && (view.fell_back() || view.construct().is_some_and(|construct| !construct.has_device())) =>
+            {
+                true
+            }
             _ if shared.survey.is_the_failure(call.index) => false,
             None if shared.survey.exited => true,
             // Here it might succeed, and take memory that the program never had.
@@ -109,7 +118,8 @@ impl Dispatcher {
             None => model.oldest_ns(&model.order.unfinished(None)),
         };
         let span_ns = call.end_ns.unwrap_or(call.start_ns).saturating_sub(oldest_ns.unwrap_or(call.start_ns));
-        let may_compile = oldest_ns.is_none() && call.end_ns.is_some();
+        let may_compile =
+            oldest_ns.is_none() && call.end_ns.is_some() && view.action() != Some(calls::omp::Action::Region);
         let budget_ns = shared.plan.hang_after_ns.saturating_add(span_ns).max(if may_compile { COMPILE_NS } else { 0 });
         let placement = step.placement;
         let lane = if let Placement::Queued(stamp) = placement { Some(stamp.lane) } else { None };

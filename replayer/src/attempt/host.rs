@@ -26,7 +26,7 @@ pub struct Host {
     shared: RwLock<BTreeMap<u64, u64>>,
     /// Likewise for the pages that we have mapped at recorded addresses. They stay for good.
     mapped: RwLock<BTreeMap<u64, u64>>,
-    /// In a placed replay, module variables: the end and the present address of each, by its recorded start.
+    /// Module variables in a placed replay, and OpenMP device memory: the end and the present address of each, by its recorded start.
     relocated: RwLock<BTreeMap<u64, (u64, u64)>>,
     has_relocated: AtomicBool,
 }
@@ -90,7 +90,8 @@ impl Host {
         }
     }
 
-    fn map_as_recorded(&self, call: &Call, range: Range<u64>) -> Result<(), Stop> {
+    pub fn map_as_recorded(&self, call: &Call, range: Range<u64>) -> Result<(), Stop> {
+        self.supersede(&range);
         let page = rustix::param::page_size() as u64;
         let (mut start, end) = (range.start / page * page, range.end.checked_next_multiple_of(page).unwrap_or(0));
         let mut mapped = self.mapped.write();
@@ -111,8 +112,37 @@ impl Host {
     }
 
     pub fn relocate(&self, recorded: Range<u64>, now: Address) {
+        self.supersede(&recorded);
         self.relocated.write().insert(recorded.start, (recorded.end, now.0));
         self.has_relocated.store(true, Relaxed);
+    }
+
+    /// Recorded addresses have been put to a new use, so what was relocated from there is gone.
+    fn supersede(&self, range: &Range<u64>) {
+        if self.has_relocated.load(Relaxed) {
+            let mut relocated = self.relocated.write();
+            while let Some((&start, _)) =
+                relocated.range(..range.end).next_back().filter(|(_, (end, _))| *end > range.start)
+            {
+                relocated.remove(&start);
+            }
+        }
+    }
+
+    pub fn forget(&self, start: Address) {
+        self.relocated.write().remove(&start.0);
+    }
+
+    pub fn is_relocated(&self, start: Address) -> bool {
+        self.relocated.read().contains_key(&start.0)
+    }
+
+    /// Whether a recorded range has memory that stands for all of it, relocated or mapped.
+    pub fn holds(&self, range: Range<u64>) -> bool {
+        match self.relocated.read().range(..=range.start).next_back().filter(|(_, (end, _))| *end > range.start) {
+            Some((_, &(end, _))) => end >= range.end,
+            None => covers(&self.mapped.read(), &range),
+        }
     }
 
     /// Where a recorded address is now.
@@ -122,7 +152,7 @@ impl Host {
         Address(word[0])
     }
 
-    /// Redirects whatever looks like a pointer into a module variable that has moved.
+    /// Redirects whatever looks like a pointer into memory that has moved.
     pub fn relocate_words(&self, words: &mut [u64]) {
         if !self.has_relocated.load(Relaxed) {
             return;

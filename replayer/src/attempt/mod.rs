@@ -7,6 +7,7 @@ mod handles;
 mod host;
 mod machine;
 mod markers;
+mod offload;
 mod placed;
 mod stopwatch;
 mod survey;
@@ -22,12 +23,14 @@ use format::Trace;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, Signal};
 use std::path::Path;
+use survey::Level;
 
 /// What all the threads of an attempt share. It lives until the process is killed.
 struct Shared {
     plan: Plan,
     trace: Trace,
     survey: survey::Survey,
+    level: Level,
     driver: Driver,
     board: &'static Board,
     turns: turns::Turns,
@@ -37,6 +40,7 @@ struct Shared {
     callbacks: callbacks::Callbacks,
     markers: markers::Markers,
     placed: Option<Mutex<placed::Placed>>,
+    offload: Option<offload::Runtime>,
     machine_checked: std::sync::Once,
 }
 
@@ -55,15 +59,23 @@ pub fn main(plan: &str) -> Result<()> {
 
 fn prepare(plan: Plan, board: &'static Board) -> Result<&'static Shared, Stop> {
     let unable = |reason: String| Stop::Unable { call: None, reason };
-    let driver = Driver::load().map_err(|error| unable(error.to_string()))?;
-    let arena = if plan.placed { arch::SPARE_ARENA } else { arch::ARENA };
-    driver::arena::steer(&driver, arena)
-        .map_err(|error| unable(format!("the driver's addresses cannot be steered: {error}")))?;
     let trace = Trace::open(Path::new(&plan.trace))?;
     let mut survey = survey::Survey::read(&trace)?;
+    let level = survey.level().map_err(unable)?;
+    let offload =
+        (level == Level::Offload).then(|| offload::Runtime::load(&trace, board)).transpose().map_err(unable)?;
+    let mut driver = Driver::resolve(|_| 0);
+    if survey.has_own_driver_calls || level == Level::Driver {
+        driver = Driver::load().map_err(|error| unable(error.to_string()))?;
+        let arena = if plan.placed { arch::SPARE_ARENA } else { arch::ARENA };
+        driver::arena::steer(&driver, arena)
+            .map_err(|error| unable(format!("the driver's addresses cannot be steered: {error}")))?;
+    }
     Ok(Box::leak(Box::new(Shared {
         placed: plan.placed.then(|| Mutex::new(placed::Placed::new(&survey.addresses))),
         callbacks: callbacks::Callbacks::new(std::mem::take(&mut survey.callbacks)),
+        offload,
+        level,
         plan,
         trace,
         survey,

@@ -103,6 +103,9 @@ impl Worker {
         if call.row.verb == Verb::HostFunction {
             return shared.callbacks.perform(shared, job, self.seat);
         }
+        if let Some((runtime, action)) = shared.offload.as_ref().zip(call.view().action()) {
+            return runtime.perform(shared, job, self.seat, action);
+        }
         let is_made = call.row.class == Class::Replayed || shared.survey.is_the_failure(call.index);
         shared.handles.adopt(shared, call)?;
         self.staging.prepare(shared, job, &op)?;

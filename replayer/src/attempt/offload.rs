@@ -1,0 +1,396 @@
+//! Replays OpenMP offload through this machine's libomptarget, for devices that are not driven through CUDA.
+//!
+//! Host memory is mapped at its recorded addresses, since the runtime finds its mappings by them and programs store
+//! pointers in mapped data. Device memory is wherever the runtime puts it, so pointers to that are relocated.
+#![allow(unsafe_code)]
+
+use super::Shared;
+use super::host::Staging;
+use super::worker::Job;
+use crate::board::{Board, Seat};
+use crate::plan::Stop;
+use calls::Address;
+use calls::content::Content;
+use calls::notes::Note;
+use calls::omp::{self, Action, Construct, Library, Map, Variables, id, map};
+use calls::shape::Role;
+use format::{Call, Trace};
+use libloading::os::unix::{Library as Loaded, RTLD_GLOBAL, RTLD_NOW};
+use parking_lot::Mutex;
+use std::cell::RefCell;
+use std::ffi::CString;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::IntoBytes;
+
+pub struct Runtime {
+    library: Loaded,
+    version: u32,
+    variables: Mutex<Variables>,
+}
+
+/// The arrays that a construct's maps are passed in, and the strings that they point to.
+#[derive(Default)]
+struct Arrays {
+    columns: [Vec<u64>; 6],
+    names: Vec<CString>,
+}
+
+/// A mapper's components, each as the arguments of `__tgt_push_mapper_component`.
+type Components = Vec<[u64; 5]>;
+
+thread_local! {
+    /// The components of the current construct's mappers, by the address of their map's name.
+    static COMPONENTS: RefCell<Vec<(u64, Components)>> = const { RefCell::new(Vec::new()) };
+}
+static PUSH_COMPONENT: OnceLock<usize> = OnceLock::new();
+static BOARD: OnceLock<&'static Board> = OnceLock::new();
+
+/// Stands in for every `declare mapper` function.
+extern "C" fn mapper(handle: u64, _base: u64, _begin: u64, _size: u64, _kind: u64, name: u64) {
+    COMPONENTS.with_borrow(|all| {
+        let components = all.iter().filter(|(own, _)| *own == name).flat_map(|(_, components)| components);
+        for (&push, &[base, begin, size, kind, name]) in PUSH_COMPONENT.get().into_iter().cycle().zip(components) {
+            // SAFETY: this is what a mapper does with the runtime's handle.
+            unsafe { driver::invoke(push, &[handle, base, begin, size, kind, name]) };
+        }
+    });
+}
+
+/// Notes where in which file a region crashed, and lets the crash go on.
+extern "C" fn note_crash(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
+    // SAFETY: the kernel passes the context. The process is about to die, so a lock that `dladdr` wants costs no more.
+    unsafe {
+        let (pc, mut file) = (arch::interrupted_at(context), std::mem::zeroed::<libc::Dl_info>());
+        if let Some(board) = BOARD.get().filter(|_| libc::dladdr(pc as _, &mut file) != 0) {
+            board.crash_offset.store(pc - file.dli_fbase as u64, Relaxed);
+        }
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+impl Runtime {
+    /// Loads a runtime of the recorded release. Another release can run a trace and give wrong results.
+    pub fn load(trace: &Trace, board: &'static Board) -> Result<Runtime, String> {
+        let version = trace
+            .context
+            .get("openmp.llvm")
+            .and_then(|version| version.parse().ok())
+            .ok_or("the trace does not say which LLVM it needs")?;
+        let installed = driver::offload::installed();
+        let Some((path, _)) = installed.iter().find(|(_, own)| *own == Some(version)) else {
+            let found = installed.iter().map(|(path, own)| match own {
+                Some(own) => format!("LLVM {own} at {}", path.display()),
+                None => format!("an unknown one at {}", path.display()),
+            });
+            let found =
+                Some(found.collect::<Vec<_>>().join(", ")).filter(|found| !found.is_empty()).unwrap_or("none".into());
+            return Err(format!(
+                "it needs the libomptarget of LLVM {version}, and this machine has {found}; {} can name one",
+                driver::offload::VARIABLE
+            ));
+        };
+        // SAFETY: it runs the initialisers of this machine's own runtime. Device code finds libomp's symbols globally.
+        let library = unsafe {
+            let host_runtime = ["libomp.so.5", "libomp.so"]
+                .map(|name| path.with_file_name(name))
+                .into_iter()
+                .find(|path| path.exists());
+            Loaded::open(Some(host_runtime.unwrap_or("libomp.so.5".into())), RTLD_NOW | RTLD_GLOBAL)
+                .into_iter()
+                .for_each(std::mem::forget);
+            Loaded::open(Some(path), RTLD_NOW | RTLD_GLOBAL)
+                .map_err(|error| format!("cannot load {}: {:#}", path.display(), anyhow::Error::from(error)))?
+        };
+        let runtime = Runtime { library, version, variables: Mutex::default() };
+        _ = (PUSH_COMPONENT.set(runtime.entry("__tgt_push_mapper_component").unwrap_or(0)), BOARD.set(board));
+        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            // SAFETY: the handler ends by raising the signal again.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                (action.sa_sigaction, action.sa_flags) =
+                    (note_crash as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
+        }
+        Ok(runtime)
+    }
+
+    fn entry(&self, name: &str) -> Option<usize> {
+        // SAFETY: only the address is taken.
+        unsafe { self.library.get::<usize>(name) }.ok().map(|symbol| *symbol)
+    }
+
+    /// # Safety
+    /// The words must be valid arguments for that function.
+    unsafe fn call(&self, call: &Call, name: &str, words: &[u64]) -> Result<u64, Stop> {
+        let entry =
+            self.entry(name).ok_or_else(|| Stop::unable(call.index, format!("this machine's runtime lacks {name}")))?;
+        // SAFETY: the caller vouches for the words.
+        Ok(unsafe { driver::invoke_wide(entry, words) })
+    }
+
+    pub(super) fn perform(&self, shared: &'static Shared, job: &Job, seat: &Seat, action: Action) -> Result<(), Stop> {
+        let (call, view) = (&job.call, job.call.view());
+        if view.requirements() & omp::REQUIRES_UNIFIED_MEMORY != 0 {
+            return Err(Stop::unable(
+                call.index,
+                "the program requires unified shared memory, so its regions use host memory that is not in the trace",
+            ));
+        }
+        for note in &call.body.notes {
+            if let Note::Upload { region, .. } | Note::Download { region, .. } = note {
+                shared.host.map_as_recorded(call, region.span())?;
+            }
+        }
+        shared.writes.before(shared, job, &Staging::default())?;
+        let start = || {
+            seat.enter(Some(call.index), job.budget_ns);
+            shared.turns.raise(&shared.turns.started, job.number + 1);
+        };
+        match (view.library(), view.construct()) {
+            (Some(library), _) => self.register(shared, call, &library, start)?,
+            (_, Some(construct)) => self.construct(shared, call, action, &construct, start)?,
+            _ if action == Action::Routine => self.routine(shared, call, start)?,
+            _ => return Err(Stop::unable(call.index, "its arguments are incomplete in the trace")),
+        }
+        shared.writes.compare(shared, call, &Staging::default())
+    }
+
+    fn register(&self, shared: &Shared, call: &Call, library: &Library, start: impl FnOnce()) -> Result<(), Stop> {
+        let mut entries = Vec::new();
+        for entry in &library.entries {
+            if entry.size > 0 {
+                shared.host.map_as_recorded(call, entry.address.0..entry.address.offset(entry.size).0)?;
+            }
+            let (name, flags) =
+                (CString::new(entry.name).unwrap_or_default().into_raw() as u64, u64::from(entry.flags));
+            match entry.kind {
+                0 => entries.extend([entry.address.0, name, entry.size, flags | entry.data << 32]),
+                kind => entries.extend([
+                    0,
+                    1 | u64::from(kind) << 16 | flags << 32,
+                    entry.address.0,
+                    name,
+                    entry.size,
+                    entry.data,
+                    0,
+                ]),
+            }
+        }
+        let entries = entries.leak().as_ptr_range();
+        let mut images = Vec::new();
+        for image in &library.images {
+            let bytes =
+                Content::decode_image(image).map(|content| shared.trace.content(&content)).transpose()?.flatten();
+            let bytes = bytes.ok_or_else(|| Stop::unable(call.index, "its device code is not in the trace"))?;
+            let aligned = vec![0u128; bytes.len().div_ceil(16)].leak().as_mut_bytes();
+            aligned[..bytes.len()].copy_from_slice(&bytes);
+            images.extend([
+                aligned.as_ptr() as u64,
+                aligned.as_ptr() as u64 + bytes.len() as u64,
+                entries.start as u64,
+                entries.end as u64,
+            ]);
+        }
+        let descriptor = Box::leak(Box::new([
+            library.images.len() as u64,
+            images.leak().as_ptr() as u64,
+            entries.start as u64,
+            entries.end as u64,
+        ]));
+        self.variables.lock().register(library, call.index);
+        start();
+        // SAFETY: the descriptor and all that it points to are ours, and are never freed.
+        unsafe { self.call(call, call.row.name, &[descriptor.as_ptr() as u64]) }.map(drop)
+    }
+
+    fn construct(
+        &self,
+        shared: &Shared,
+        call: &Call,
+        action: Action,
+        construct: &Construct,
+        start: impl FnOnce(),
+    ) -> Result<(), Stop> {
+        let mut arrays = Arrays::default();
+        COMPONENTS.with_borrow_mut(Vec::clear);
+        for own in &construct.maps {
+            let words = arrays.words(shared, call, own)?;
+            if let Some(components) = &own.components {
+                let components = components
+                    .iter()
+                    .map(|component| arrays.words(shared, call, component))
+                    .collect::<Result<_, _>>()?;
+                COMPONENTS.with_borrow_mut(|all| all.push((words[4], components)));
+            }
+            let mapper = own.components.as_ref().map_or(0, |_| mapper as *const () as u64);
+            arrays
+                .columns
+                .iter_mut()
+                .zip(words.into_iter().chain([mapper]))
+                .for_each(|(column, word)| column.push(word));
+        }
+        self.variables.lock().apply(action, construct, call.index);
+        let source = CString::new(construct.location).unwrap_or_default();
+        let location = [2 << 32, 0, source.as_ptr() as u64];
+        let (location, device, count) = (
+            if construct.source().is_some() { location.as_ptr() as u64 } else { 0 },
+            construct.device as u64,
+            construct.maps.len() as u64,
+        );
+        let columns = arrays.columns.each_mut().map(|column| column.as_mut_ptr() as u64);
+        start();
+        // SAFETY: the arrays are ours, and all the host memory that they name is mapped. `nowait` work is waited for.
+        let refused = unsafe {
+            if self.call(call, "omp_get_num_devices", &[])? as i32 <= construct.device {
+                return Err(Stop::unable(
+                    call.index,
+                    format!("this machine has no OpenMP device {} that can run the trace's code", construct.device),
+                ));
+            }
+            match construct.region {
+                None => self
+                    .call(
+                        call,
+                        &call.row.name.replace("_nowait", ""),
+                        &[&[location, device, count][..], &columns].concat(),
+                    )
+                    .map(|_| 0)?,
+                Some(region) if region.version == 0 => {
+                    let name = if region.teams == -1 { id::__tgt_target_mapper } else { id::__tgt_target_teams_mapper }
+                        .row()
+                        .map_or("", |row| row.name);
+                    self.call(
+                        call,
+                        name,
+                        &[
+                            &[location, device, region.entry.0, count][..],
+                            &columns,
+                            &[region.teams as u64, region.threads as u64],
+                        ]
+                        .concat(),
+                    )?
+                }
+                Some(mut region) => {
+                    region.settings[1] &= !1;
+                    let mut arguments =
+                        [&[u64::from(region.version) | count << 32][..], &columns, &region.settings].concat();
+                    let words = [
+                        location,
+                        device,
+                        region.teams as u64,
+                        region.threads as u64,
+                        region.entry.0,
+                        arguments.as_mut_ptr() as u64,
+                    ];
+                    self.call(call, "__tgt_target_kernel", &words)?
+                }
+            }
+        };
+        if refused as i32 != 0 {
+            return Err(Stop::unable(
+                call.index,
+                format!("the runtime of LLVM {} on this machine refuses to run it", self.version),
+            ));
+        }
+        let returned = construct.maps.iter().zip(&arrays.columns[0]).filter(|(own, _)| own.has(map::RETURNED));
+        for ((own, &live), recorded) in returned.zip(call.view().reply().unwrap_or_default().pointers) {
+            self.follow(shared, own.begin, recorded, Address(live));
+        }
+        Ok(())
+    }
+
+    /// The device address of `host` was `recorded`, and is `live`.
+    fn follow(&self, shared: &Shared, host: Address, recorded: Address, live: Address) {
+        if let Some((variable, offset)) =
+            self.variables.lock().find(host).filter(|_| recorded != host && recorded.0 != 0)
+        {
+            let start = recorded.0.wrapping_sub(offset);
+            shared.host.relocate(start..start.saturating_add(variable.bytes()), Address(live.0.wrapping_sub(offset)));
+        }
+    }
+
+    fn routine(&self, shared: &Shared, call: &Call, start: impl FnOnce()) -> Result<(), Stop> {
+        let (view, recorded) = (call.view(), Address(call.view().reply().unwrap_or_default().value));
+        let number = |name| view.arg(name).number();
+        // A copy that was refused did nothing, and memory of the host's is mapped for good.
+        let is_refused = call.row.id == id::omp_target_memcpy && recorded.0 != 0;
+        if is_refused
+            || (call.row.id == id::omp_target_free && !shared.host.is_relocated(view.arg("pointer").address()))
+        {
+            start();
+            return Ok(());
+        }
+        // Each pointer must lead to as much memory of this replay's as the runtime will use there.
+        let used = [("dst", number("dst_offset")), ("src", number("src_offset")), ("pointer", number("offset"))];
+        for (name, offset) in used.into_iter().filter(|&(name, _)| number(name) != 0) {
+            let start = view.arg(name).address().offset(offset);
+            if !shared.host.holds(start.0..start.offset(number("length").max(number("size")).max(1)).0) {
+                return Err(Stop::unable(
+                    call.index,
+                    format!("it uses memory at {start} that no recorded call allocated"),
+                ));
+            }
+        }
+        let word = |(field, value): (&calls::shape::Field, calls::Value)| match value.shape.role {
+            _ if field.name == "location" => 0,
+            Role::Address if field.name != "host" => shared.host.live_address(value.address()).0,
+            _ => value.number(),
+        };
+        let words: Vec<u64> = view.inputs().fields().map(word).collect();
+        start();
+        // SAFETY: the pointers have been checked above.
+        let (live, host) = unsafe { (Address(self.call(call, call.row.name, &words)?), number("device") as i32) };
+        match call.row.id {
+            id::omp_target_alloc if recorded.0 != 0 && live.0 == 0 => {
+                return Err(Stop::unable(call.index, "this machine has too little memory for it"));
+            }
+            id::omp_target_alloc if recorded.0 != 0 => {
+                let range = recorded.0..recorded.offset(number("size")).0;
+                // SAFETY: it takes no arguments.
+                let is_on_device = (0..unsafe { self.call(call, "omp_get_num_devices", &[])? } as i32).contains(&host);
+                if is_on_device {
+                    shared.host.relocate(range, live)
+                } else {
+                    shared.host.map_as_recorded(call, range)?
+                }
+            }
+            id::omp_target_free => shared.host.forget(view.arg("pointer").address()),
+            id::omp_get_mapped_ptr => self.follow(shared, view.arg("host").address(), recorded, live),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Arrays {
+    /// A map as the runtime takes it, with its host memory mapped.
+    fn words(&mut self, shared: &Shared, call: &Call, own: &Map) -> Result<[u64; 5], Stop> {
+        if own.has(map::STRIDED) {
+            return Err(Stop::unable(call.index, "it updates a strided array section, which is not recorded in full"));
+        }
+        if !own.range().is_empty() && own.begin.0 != 0 {
+            shared.host.map_as_recorded(call, own.range())?;
+        }
+        if own.has(map::POINTER_AND_OBJECT | map::ATTACH) && !own.has(map::LITERAL) {
+            shared.host.map_as_recorded(
+                call,
+                own.base.0..own.base.offset(if own.has(map::ATTACH) { own.size } else { 8 }).0,
+            )?;
+        }
+        let name =
+            CString::new(if own.name.is_empty() { ";unknown;unknown;0;0;;" } else { own.name }).unwrap_or_default();
+        let live = |address| {
+            if own.range().is_empty() && !own.has(map::POINTER_AND_OBJECT | map::ATTACH) {
+                shared.host.live_address(address).0
+            } else {
+                address.0
+            }
+        };
+        let words = [live(own.base), live(own.begin), own.size, own.kind, name.as_ptr() as u64];
+        self.names.push(name);
+        Ok(words)
+    }
+}
