@@ -23,4 +23,4 @@ pub use explain::{Explanation, explain};
 pub use finding::{Certainty, Evidence, Finding};
 pub use machine::{Defect, Machine};
 pub use model::{KernelRun, Model, Step};
-pub use recorded::{Failure, Outcome, Recorded};
+pub use recorded::{Failure, Outcome, Recorded, is_probe};

@@ -94,7 +94,7 @@ impl Recorded {
                 {
                     unhandled = None
                 }
-                Some(status) if !status.is_answer() && !is_probe(&call, status) => _ = unhandled.get_or_insert(call),
+                Some(status) if !status.is_answer() && !is_probe(call.row, status) => _ = unhandled.get_or_insert(call),
                 Some(_) => {}
             }
         }
@@ -130,11 +130,10 @@ impl Recorded {
 }
 
 /// Libraries ask questions whose answer is an error, and go on.
-fn is_probe(call: &Call, status: Status) -> bool {
-    let is_question = matches!(call.row.class, Class::Query | Class::Counted) || call.row.repeats;
-    let is_lookup =
-        matches!(call.row.verb, Verb::GetFunction | Verb::Alloc(_)) && status == Status::CUDA_ERROR_NOT_FOUND;
-    let is_listing = call.row.name.ends_with("GetParamInfo");
+pub fn is_probe(row: &calls::Row, status: Status) -> bool {
+    let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats;
+    let is_lookup = matches!(row.verb, Verb::GetFunction | Verb::Alloc(_)) && status == Status::CUDA_ERROR_NOT_FOUND;
+    let is_listing = row.name.ends_with("GetParamInfo");
     (is_question && status != Status::CUDA_ERROR_INVALID_DEVICE) || is_lookup || is_listing
 }
 

@@ -137,7 +137,7 @@ impl Dumper<'_> {
                 ("stack", stack.map(|stack| json!(stack))),
             ];
             optional.into_iter().for_each(|(key, value)| value.into_iter().for_each(|value| object[key] = value));
-            return Some(object.to_string());
+            return Some(text::safe_json(object.to_string()));
         }
         let kernel = kernel.map(|kernel| format!(" {} ", text::brief(kernel))).unwrap_or_default();
         let result = match result {

@@ -15,7 +15,7 @@ mod summary;
 mod view;
 
 use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use format::{Trace, text};
 use std::io::ErrorKind;
 use std::path::Path;
@@ -54,6 +54,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Print the path of libofftrace.so, for LD_PRELOAD
     Shim,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Serve one recorded process. The shim and `record` start this.
     #[command(hide = true)]
     Recorder,
@@ -74,6 +76,10 @@ fn main() -> ExitCode {
         Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Shim => shim::print().map(|()| 0),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Arguments::command(), "offtrace", &mut std::io::stdout());
+            Ok(0)
+        }
         Command::Recorder => daemon::run().map(|()| 0),
         Command::Attempt { plan } => replayer::attempt::main(&plan).map(|()| 0),
     };

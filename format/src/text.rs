@@ -20,6 +20,15 @@ pub fn safe(text: &str) -> Cow<'_, str> {
         .into()
 }
 
+/// JSON with the controls escaped that a JSON writer leaves alone, and that a terminal may act on.
+pub fn safe_json(json: String) -> String {
+    let is_unsafe = |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
 /// A path as it must be typed into a shell, for the commands that reports suggest.
 pub fn shell_word(path: &std::path::Path) -> String {
     let path = safe(&path.to_string_lossy()).into_owned();

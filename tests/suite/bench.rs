@@ -5,7 +5,7 @@
 
 use crate::{packed, sandbox};
 use anyhow::{Context, Result, ensure};
-use calls::op::Verb;
+use calls::op::Work;
 use offtrace_tests::Sandbox;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -14,7 +14,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Stdio};
 
-const MODES: [&str; 3] = ["untraced", "offtrace", "nsys"];
+/// The third is the peer: nsys on a GPU, and the runtime's own log for OpenMP on the host device.
+const MODES: [&str; 3] = ["untraced", "offtrace", "peer"];
 
 struct Workload {
     name: &'static str,
@@ -47,6 +48,14 @@ pub fn run(is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
             rounds: 5,
             launches: 80_000,
         },
+        Workload {
+            name: "region",
+            command: vec![packed("bench/regions").into()],
+            cores: 4,
+            processes: 3,
+            rounds: 20,
+            launches: 10_000,
+        },
         Workload { name: "training step", command: training, cores: 4, processes: 5, rounds: 12, launches: 2_000 },
     ];
     let nsys = find_nsys();
@@ -59,7 +68,7 @@ pub fn run(is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     );
     workloads
         .iter()
-        .filter(|workload| is_wanted(workload.name))
+        .filter(|workload| is_wanted(workload.name) && (workload.is_on_gpu() || packed("bench/regions").exists()))
         .try_for_each(|workload| measure(workload, nsys.as_ref()))
 }
 
@@ -74,7 +83,9 @@ fn find_nsys() -> Option<PathBuf> {
 }
 
 fn measure(workload: &Workload, nsys: Option<&PathBuf>) -> Result<()> {
-    let modes = if nsys.is_some() { MODES.len() } else { MODES.len() - 1 };
+    let has_peer = nsys.is_some() || !workload.is_on_gpu();
+    let peer = if workload.is_on_gpu() { "nsys" } else { "INFO=16" };
+    let modes = if has_peer { MODES.len() } else { MODES.len() - 1 };
     let mut players = (0..workload.processes * modes)
         .map(|number| Player::start(workload, number % modes, nsys))
         .collect::<Result<Vec<_>>>()?;
@@ -95,7 +106,7 @@ fn measure(workload: &Workload, nsys: Option<&PathBuf>) -> Result<()> {
         [1, 2, 3].map(|quarter| times[times.len() * quarter / 4])
     };
     let base = quartiles(0)[1];
-    for (mode, name) in MODES.iter().enumerate().take(modes) {
+    for (mode, name) in [MODES[0], MODES[1], peer].into_iter().enumerate().take(modes) {
         let [low, median, high] = quartiles(mode);
         let (spread, added) = (format!("{low:.0} to {high:.0}"), median - base);
         println!(
@@ -104,9 +115,9 @@ fn measure(workload: &Workload, nsys: Option<&PathBuf>) -> Result<()> {
             100.0 * added / base
         );
     }
-    if nsys.is_some() {
+    if has_peer {
         println!(
-            "{:<20} offtrace adds {:.3} of what nsys adds",
+            "{:<20} offtrace adds {:.3} of what {peer} adds",
             workload.name,
             (quartiles(1)[1] - base) / (quartiles(2)[1] - base)
         );
@@ -150,12 +161,23 @@ fn pin_descendants(cores: usize) -> Result<()> {
     Ok(())
 }
 
+impl Workload {
+    fn is_on_gpu(&self) -> bool {
+        self.name != "region"
+    }
+}
+
 impl Player {
     fn start(workload: &Workload, mode: usize, nsys: Option<&PathBuf>) -> Result<Player> {
         let (sandbox, program) = (sandbox()?, &workload.command[0]);
         let mut command = match (MODES[mode], nsys) {
             ("offtrace", _) => sandbox.recording("", program),
-            ("nsys", Some(nsys)) => {
+            ("peer", _) if !workload.is_on_gpu() => {
+                let mut command = sandbox.command(program);
+                command.env("LIBOMPTARGET_INFO", "16");
+                command
+            }
+            ("peer", Some(nsys)) => {
                 let mut command = sandbox.command(nsys);
                 command.args("profile -t cuda -s none --cpuctxsw=none -o profile".split(' ')).arg(program);
                 command
@@ -184,10 +206,14 @@ impl Player {
         }
         let trace = format::Trace::open(&self.sandbox.path("run.trace"))?;
         let mut launches = 0;
-        for call in trace.calls().filter(|call| call.as_ref().is_ok_and(|call| call.row.verb == Verb::Launch)) {
+        for call in trace.calls() {
             let call = call?;
-            let has_params = matches!(call.view().op().work(), Some(calls::op::Work::Kernel(launch)) if trace.kernels.contains_key(&launch.kernel));
-            launches += usize::from(has_params && trace.stack(call.body.stack).next().is_some());
+            let kernel = match call.view().op().work() {
+                Some(Work::Kernel(launch)) => Some(launch.kernel),
+                _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
+            };
+            let is_whole = kernel.is_some_and(|kernel| trace.kernels.contains_key(&kernel));
+            launches += usize::from(is_whole && trace.stack(call.body.stack).next().is_some());
         }
         ensure!(
             launches >= workload.launches * workload.rounds && trace.end.is_some(),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cases;
+mod openmp;
 mod workloads;
 
 use anyhow::Result;
@@ -95,7 +96,11 @@ fn main() -> Result<ExitCode> {
     if arguments.bench {
         return bench::run(&is_wanted).map(|()| ExitCode::SUCCESS);
     }
-    let checks = workloads::checks().into_iter().chain(cases::checks()).filter(|check| is_wanted(&check.name));
+    let checks = workloads::checks()
+        .into_iter()
+        .chain(openmp::checks())
+        .chain(cases::checks())
+        .filter(|check| is_wanted(&check.name));
     let (alone, together): (Vec<Check>, Vec<Check>) = checks.partition(|check| check.alone);
     let (queue, results) = (Mutex::new(together.iter()), Mutex::new(Vec::new()));
     let run = |check: &Check| {

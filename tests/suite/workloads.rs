@@ -17,12 +17,15 @@ pub fn checks() -> Vec<Check> {
     }
     for name in packed_names("features").into_iter().filter(|name| packed(&format!("features/{name}")).exists()) {
         checks.push(Check::new(format!("feature {name}"), move |sandbox| {
-            // The input differs from one run of the suite to the next, so nothing can pass by being constant.
-            let seed = std::time::UNIX_EPOCH.elapsed()?.subsec_nanos().to_string();
-            same_everywhere(sandbox, &[packed(&format!("features/{name}")).into(), seed.into()])
+            same_everywhere(sandbox, &[packed(&format!("features/{name}")).into(), seed().into()])
         }));
     }
     checks
+}
+
+/// The input differs from one run of the suite to the next, so nothing can pass by being constant.
+pub fn seed() -> String {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos().to_string()
 }
 
 fn record_unchanged(sandbox: &Sandbox, command: &[OsString]) -> Result<()> {
@@ -50,6 +53,11 @@ fn replay_equal(sandbox: &Sandbox, words: &str) -> Result<(u64, bool)> {
 
 fn same_everywhere(sandbox: &Sandbox, command: &[OsString]) -> Result<String> {
     record_unchanged(sandbox, command)?;
+    replays_equal(sandbox)
+}
+
+/// Replays every trace in the sandbox, steered and placed.
+pub fn replays_equal(sandbox: &Sandbox) -> Result<String> {
     let (mut steered, mut placed, mut moved) = (0, 0, false);
     for trace in sandbox.traces() {
         let (same, was_placed) = replay_equal(sandbox, &trace)?;

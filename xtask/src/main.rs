@@ -2,6 +2,7 @@
 
 mod bundle;
 mod demo;
+mod llvm;
 mod signatures;
 mod tools;
 
@@ -43,17 +44,37 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::show(),
-        Task::Test { arguments } => run(cargo().args(["test", "--workspace"]).args(arguments)),
+        Task::Test { arguments } => test(&arguments),
         Task::GpuSuite { arguments } => suite(&arguments),
         Task::Bench { filters } => suite(&[vec!["--bench".into()], filters].concat()),
         Task::Signatures { include } => signatures::regenerate(&include, &root().join("calls/src/cuda")),
     }
 }
 
+fn test(arguments: &[String]) -> Result<()> {
+    // A test that needs what cannot be installed here says that it is skipped.
+    let releases = llvm::TESTED.map(|version| llvm::install(version).map(drop));
+    for error in releases.into_iter().chain([llvm::apt_install(&["openmpi-bin".into()])]).filter_map(Result::err) {
+        println!("warning: {error:#}");
+    }
+    run(cargo().args(["test", "--workspace"]).args(arguments))
+}
+
 fn suite(arguments: &[String]) -> Result<()> {
+    if arguments.first().is_some_and(|first| first == "--bench") {
+        let (mut clang, _) = tools::clang()?;
+        std::fs::create_dir_all(tools::target().join("gpu-suite/bench"))?;
+        run(clang
+            .arg(root().join("tests/openmp/regions.c"))
+            .arg("-o")
+            .arg(tools::target().join("gpu-suite/bench/regions")))?;
+    }
     let folder = bundle::pack()?;
     if tools::has_gpu() {
         return run(Command::new(folder.join("suite")).args(arguments));
+    }
+    if arguments.first().is_some_and(|first| first == "--bench") {
+        run(Command::new(folder.join("suite")).args(["--bench", "region"]))?;
     }
     println!(
         "skipped: this machine has no GPU. Copy {} to one that has, and there run: ./suite {}",

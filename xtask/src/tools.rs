@@ -58,3 +58,10 @@ pub fn nvcc() -> Result<Command> {
     nvcc.arg("-L").arg(toolkit.join("lib"));
     Ok(nvcc)
 }
+
+/// A C compiler whose target regions run on the host device. It is installed if it is missing.
+/// Its runtime is in the folder that is returned with it, which a replay needs on `LD_LIBRARY_PATH`.
+pub fn clang() -> Result<(Command, PathBuf)> {
+    let folder = crate::llvm::install(crate::llvm::USUAL)?;
+    Ok((Command::new(folder.join("cc")), folder.join("lib")))
+}

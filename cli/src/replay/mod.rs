@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             ));
         }
         let text = if arguments.json {
-            format!("{}\n", json::report(trace, &report))
+            format::text::safe_json(format!("{}\n", json::report(trace, &report)))
         } else {
             prose::report(path, trace, &report)
         };

@@ -13,8 +13,8 @@ use std::ops::Range;
 #[derive(Default)]
 pub struct Moves {
     uploads: Vec<Range<u64>>,
-    /// With whether each is copied even if it stays mapped.
-    downloads: Vec<(Range<u64>, bool)>,
+    /// With whether each must be present afterwards, or absent, for it to have been copied.
+    downloads: Vec<(Range<u64>, Option<bool>)>,
 }
 
 fn is_present(address: u64, device: i32) -> bool {
@@ -39,11 +39,13 @@ pub fn before(action: Action, construct: &Construct) -> Moves {
         let (copies_in, may_copy_out) = match action {
             Action::Enter => (!was_present || is_forced, false),
             Action::Region => (!was_present || is_forced, (!was_present || is_forced) && !own.has(map::PRIVATE)),
-            Action::Update => (was_present, was_present),
+            // A `declare target` variable is not present until the device has had its first construct.
+            Action::Update => (was_present || live::is_mapped(&range), true),
             _ => (false, was_present),
         };
+        let afterwards = if action == Action::Update { Some(true) } else { Some(false).filter(|_| !is_forced) };
         moves.uploads.extend((own.has(map::TO) && copies_in).then(|| range.clone()));
-        moves.downloads.extend((own.has(map::FROM) && may_copy_out).then_some((range, is_forced)));
+        moves.downloads.extend((own.has(map::FROM) && may_copy_out).then_some((range, afterwards)));
     }
     moves
 }
@@ -67,7 +69,7 @@ impl Moves {
     pub fn downloads(self, device: i32) -> Vec<Range<u64>> {
         self.downloads
             .into_iter()
-            .filter(|(range, is_forced)| *is_forced || !is_present(range.start, device))
+            .filter(|(range, afterwards)| afterwards.is_none_or(|present| present == is_present(range.start, device)))
             .map(|(range, _)| range)
             .collect()
     }

@@ -348,12 +348,16 @@ impl Watch {
     pub fn callback_starts(&self, thread: &mut Thread, after: Option<&Clock>) {
         self.with_state(|state| {
             after.into_iter().for_each(|after| state.finish(thread, after));
+            state.windows.in_callback.push(thread.id);
             state.look_for_late_writes(thread, false);
         });
     }
 
     pub fn callback_ends(&self, thread: &mut Thread) {
-        self.with_state(|state| state.look_for_late_writes(thread, true));
+        self.with_state(|state| {
+            state.look_for_late_writes(thread, true);
+            state.windows.in_callback.retain(|&other| other != thread.id);
+        });
     }
 
     fn ticket(&self) -> Ticket {

@@ -82,11 +82,17 @@ pub struct Windows {
     hidden: BTreeMap<u64, Reach>,
     /// No kernel has been launched since the last wait.
     rested: bool,
+    /// The threads that are in a host function. What changes meanwhile is left for them to find.
+    pub in_callback: Vec<calls::ThreadId>,
 }
 
 impl Windows {
     pub fn is_empty(&self) -> bool {
         self.by_start.is_empty() && self.hidden.is_empty()
+    }
+
+    fn is_left_to_callback(&self, thread: &Thread) -> bool {
+        !self.in_callback.is_empty() && !self.in_callback.contains(&thread.id)
     }
 
     pub fn hide(&mut self, reaches: Vec<Reach>) {
@@ -95,7 +101,7 @@ impl Windows {
 
     /// Records what the host has written where this work could see it, and adds all such memory to `reaches`.
     pub fn before_work(&mut self, thread: &mut Thread, copies: &Copies, reaches: &mut Vec<Reach>, runs_kernels: bool) {
-        let mut queue = std::mem::take(reaches);
+        let (mut queue, is_left) = (std::mem::take(reaches), self.is_left_to_callback(thread));
         if runs_kernels {
             queue.extend(std::mem::take(&mut self.hidden).into_values());
         }
@@ -109,10 +115,11 @@ impl Windows {
                 continue;
             }
             let window = self.open(thread, &reach);
+            let is_left = is_left && !window.users.is_empty() && window.unknown.is_empty();
             let is_large = reach.range.end - reach.range.start > AFTER_WAITS;
             match reach.pointer {
                 // Reading managed memory pulls it from the GPU, so once between waits has to do.
-                _ if window.managed && window.fresh => {}
+                _ if is_left || (window.managed && window.fresh) => {}
                 Some(pointer) if is_large && window.fresh => {
                     window.flag(thread);
                     window.look(thread, copies, pointer..reach.range.end.min(pointer + NEAR), false);
@@ -134,6 +141,7 @@ impl Windows {
         if bytes > ALWAYS && !is_first {
             return;
         }
+        let is_left = self.is_left_to_callback(thread);
         let named: BTreeSet<u64> =
             reaches.iter().filter(|reach| reach.pointer.is_some()).map(|reach| reach.range.start).collect();
         for window in self.by_start.values_mut().filter(|window| window.exposed && !named.contains(&window.range.start))
@@ -141,7 +149,9 @@ impl Windows {
             if bytes > AFTER_WAITS {
                 window.flag(thread);
             } else if is_first || !window.managed {
-                window.look(thread, copies, window.range.clone(), false);
+                if !is_left || window.users.is_empty() {
+                    window.look(thread, copies, window.range.clone(), false);
+                }
                 reaches.push(Reach {
                     range: window.range.clone(),
                     pointer: Some(window.range.start),
@@ -204,7 +214,8 @@ impl Windows {
 
     /// Records what has changed in the windows that unfinished work can see.
     pub fn look_again(&mut self, thread: &mut Thread, copies: &Copies, during: bool) {
-        for start in &self.used {
+        let is_left = self.is_left_to_callback(thread);
+        for start in self.used.iter().filter(|_| !is_left) {
             // A host function may write to managed memory, but a wait must not pull it from under a kernel.
             if let Some(window) = self.by_start.get_mut(start).filter(|window| !window.managed || during) {
                 window.look(thread, copies, window.range.clone(), during);
