@@ -1,14 +1,13 @@
 //! One message each way: the process says who it is, and the recorder answers with the shared memory.
 
 use crate::Shared;
-use rustix::net::sockopt::socket_peercred;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 use serde::{Deserialize, Serialize};
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -66,13 +65,18 @@ pub fn refuse(socket: &UnixStream, reason: String) -> io::Result<()> {
     send(socket, &Answer::Err(reason), None)
 }
 
-/// The other side's process id, if it belongs to this user.
+/// The other side's process id, if it belongs to this user. It is 0 if that process is outside our container.
 pub fn peer(socket: impl AsFd) -> io::Result<u32> {
-    let peer = socket_peercred(socket)?;
-    if peer.uid != rustix::process::geteuid() {
+    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: it fills the struct. rustix has this call too, but its type for the id cannot hold 0.
+    if unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if peer.uid != rustix::process::geteuid().as_raw() {
         return Err(io::Error::other("the recorder and the program belong to different users"));
     }
-    Ok(peer.pid.as_raw_nonzero().get() as u32)
+    Ok(peer.pid as u32)
 }
 
 fn send(socket: &UnixStream, message: &impl Serialize, descriptor: Option<BorrowedFd>) -> io::Result<()> {

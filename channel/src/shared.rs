@@ -87,21 +87,27 @@ pub struct Shared {
     slots: &'static [Slot],
 }
 
+/// How many addresses to take. Under `ulimit -v` they count against the program, so it is only a small share.
+fn affordable() -> u64 {
+    let most = size_of::<Control>() as u64 + MAX_SLOTS * size_of::<Slot>() as u64;
+    getrlimit(Resource::As).current.map_or(most, |limit| most.min(limit / 32))
+}
+
 impl Shared {
     /// Makes the memory. The descriptor is for the other side's [`map`](Self::map).
     pub fn create() -> io::Result<(Shared, OwnedFd)> {
         let memory = memfd_create("offtrace", MemfdFlags::CLOEXEC)?;
         // `ulimit -f` applies to this file too.
-        let wanted = size_of::<Control>() as u64 + MAX_SLOTS * size_of::<Slot>() as u64;
+        let wanted = affordable();
         ftruncate(&memory, getrlimit(Resource::Fsize).current.map_or(wanted, |limit| limit.min(wanted)))?;
         Ok((Shared::map(&memory)?, memory))
     }
 
     pub fn map(memory: impl AsFd) -> io::Result<Shared> {
-        let len = fstat(&memory)?.st_size as usize;
+        let len = affordable().min(fstat(&memory)?.st_size as u64) as usize;
         let slots = len.saturating_sub(size_of::<Control>()) / size_of::<Slot>();
         if slots == 0 {
-            return Err(io::Error::other("the limit on file size (ulimit -f) leaves no room for a ring"));
+            return Err(io::Error::other("the limit on file size or memory (ulimit -f, -v) leaves no room for a ring"));
         }
         // SAFETY: the mapping is new and is never unmapped. All that is in it is valid when zeroed, and is changed
         // only through atomics, the mutex and the rings' own protocol.

@@ -5,11 +5,13 @@ mod output;
 mod process;
 mod sequence;
 mod settings;
+mod sink;
 mod stalls;
 mod store;
 mod symbols;
+mod tail;
 
-pub use output::check_writable;
+pub use output::{check_writable, set_aside};
 pub use settings::{DEFAULT_HANG_AFTER, parse_seconds, parse_size};
 
 use anyhow::Result;
@@ -44,28 +46,27 @@ const FLOOD: usize = 1 << 20;
 const START_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Records the process at the other end of `socket` until it ends. `started` is told the trace's path.
-pub fn serve(socket: UnixStream, started: impl FnOnce(&Path)) -> Result<()> {
+pub fn serve(socket: UnixStream, started: impl FnOnce(&Path) + Send + 'static) -> Result<()> {
     let set_up = || -> Result<_> {
         let (pid, hello) = handshake::accept(&socket, &calls::fingerprint().to_string())?;
         let settings = Settings::read(&hello)?;
         let (shared, memory) = Shared::create()?;
         let process = Process::new(pid);
-        let output = output::create(&settings, pid)?;
         let context = process
             .context(&settings)
             .into_iter()
             .map(|(key, value)| Entry::Fact(Fact::Context { key: key.into(), value }));
-        let store = Store::start(&output, settings.max_size, context.collect())?;
-        Ok((Clock::new(hello.ticks), settings, shared, memory, process, output, store))
+        let own = settings.clone();
+        let store = Store::start(move || output::create(&own, pid), started, settings.max_size, context.collect())?;
+        Ok((Clock::new(hello.ticks), settings, shared, memory, process, store))
     };
-    let (clock, settings, shared, memory, process, output, store) = set_up().inspect_err(|error| {
+    let (clock, settings, shared, memory, process, store) = set_up().inspect_err(|error| {
         _ = handshake::refuse(&socket, format!("{error:#}"));
     })?;
     shared.stand_for(Side::Recorder);
     // If the process has gone already, the loop below finds that out and closes the trace.
-    _ = handshake::welcome(&socket, memory.as_fd(), output.remark.clone());
+    _ = handshake::welcome(&socket, memory.as_fd(), store.status().warning);
     drop(socket);
-    started(&output.path);
 
     let mut recorder = Recorder {
         sequence: Sequence::new(store.clone(), &process, &settings.directory),
@@ -77,7 +78,7 @@ pub fn serve(socket: UnixStream, started: impl FnOnce(&Path)) -> Result<()> {
         counted: Vec::new(),
         messages: VecDeque::new(),
     };
-    recorder.run(&process, &settings, &output.path);
+    recorder.run(&process, &settings);
     recorder.finish(&process)
 }
 
@@ -95,7 +96,7 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn run(&mut self, process: &Process, settings: &Settings, path: &Path) {
+    fn run(&mut self, process: &Process, settings: &Settings) {
         let (started, mut flushed) = (Instant::now(), Instant::now());
         while self.shared.lives(Side::Program).unwrap_or_else(|| started.elapsed() < START_DEADLINE && process.exists())
         {
@@ -107,7 +108,12 @@ impl Recorder {
                 self.stalls.check(&self.sequence, &self.receivers, self.shared.pulses(), self.clock.now())
             {
                 self.flush();
-                self.messages.push_back(stalls::announcement(&stall, process.pid, path, settings.kill_on_hang));
+                self.messages.push_back(stalls::announcement(
+                    &stall,
+                    process.pid,
+                    self.store.path(),
+                    settings.kill_on_hang,
+                ));
                 self.store.entry(Entry::Mark(Mark::Stall { at_ns: self.clock.now(), waiting: stall }));
                 self.store.commit(true);
                 if settings.kill_on_hang {

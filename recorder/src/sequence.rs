@@ -18,7 +18,6 @@ const LINGER_NS: u64 = 50_000_000;
 /// Batches start small and grow, so that even a short trace survives a cut in part.
 const FIRST_BATCH: usize = 16;
 const MAX_BATCH: usize = 32 << 10;
-const MAX_BATCH_BYTES: usize = 16 << 20;
 
 struct Assembled {
     thread: ThreadId,
@@ -165,6 +164,7 @@ impl Sequence {
         self.returned.sort_by_key(key);
         let ready = self.returned.partition_point(|call| call.start_ns < horizon);
 
+        let batch_bytes = self.store.batch_bytes();
         let (mut returned, mut unwritten) =
             (self.returned[..ready].iter().peekable(), unwritten.into_iter().peekable());
         loop {
@@ -184,7 +184,7 @@ impl Sequence {
             self.last_start_ns = self.last_start_ns.max(call.start_ns);
             self.batch.push(self.next, call.thread, self.last_start_ns, call.end_ns, &call.body);
             self.next.0 += 1;
-            if self.batch.len() >= self.batch_limit || self.batch.bytes() >= MAX_BATCH_BYTES {
+            if self.batch.len() >= self.batch_limit || self.batch.bytes() >= batch_bytes {
                 self.store.batch(std::mem::take(&mut self.batch));
                 self.store.commit(false);
                 self.batch_limit = MAX_BATCH.min(self.batch_limit * 2);

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub const DEFAULT_HANG_AFTER: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Settings {
     pub directory: PathBuf,
     pub output: Option<PathBuf>,

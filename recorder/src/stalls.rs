@@ -9,7 +9,7 @@ use channel::{PULSE, Receiver};
 use format::{Waiting, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt::Write;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
@@ -177,7 +177,7 @@ impl Stalls {
 }
 
 /// What the user is told while the program still hangs.
-pub fn announcement(waiting: &[Waiting], pid: u32, path: &Path, killing: bool) -> String {
+pub fn announcement(waiting: &[Waiting], pid: u32, path: Option<PathBuf>, killing: bool) -> String {
     let mut message = format!("offtrace: process {pid} seems to hang\n");
     for wait in waiting {
         let row = wait.call.row();
@@ -191,10 +191,9 @@ pub fn announcement(waiting: &[Waiting], pid: u32, path: &Path, killing: bool) -
         _ = writeln!(message, "  thread {} {doing} {name}{index} for {}", wait.thread, text::duration(wait.waited_ns));
     }
     let fate = if killing { "is being killed (--kill-on-hang)" } else { "has been left running" };
-    _ = writeln!(
-        message,
-        "  The trace is on disk, and the program {fate}. Next: offtrace replay {}",
-        text::shell_word(path)
-    );
+    _ = match path.as_deref().map(text::shell_word) {
+        Some(path) => writeln!(message, "  The trace is on disk, and the program {fate}. Next: offtrace replay {path}"),
+        None => writeln!(message, "  Storage has yet to make the trace's file, and the program {fate}."),
+    };
     message
 }

@@ -58,7 +58,7 @@ pub fn start(initialises: bool) -> Option<&'static Session> {
             FORKED if !initialises => return None,
             STARTING => std::thread::sleep(std::time::Duration::from_micros(200)),
             state if STATE.compare_exchange(state, STARTING, AcqRel, Acquire).is_ok() => {
-                match std::panic::catch_unwind(|| connect(state == IDLE)) {
+                match std::panic::catch_unwind(connect) {
                     Ok(Ok(session)) => SESSION.store(Box::into_raw(Box::new(session)), Release),
                     Ok(Err(error)) => say(&format!("not recording: {error}")),
                     Err(_) => say("not recording: an internal error"),
@@ -70,9 +70,12 @@ pub fn start(initialises: bool) -> Option<&'static Session> {
     }
 }
 
-fn connect(first: bool) -> std::io::Result<Session> {
+fn connect() -> std::io::Result<Session> {
     let hello = context::hello();
-    let (shared, remark) = channel::handshake::connect(&spawn::recorder()?, &calls::fingerprint().to_string(), &hello)?;
+    let greet = |socket| channel::handshake::connect(&socket, &calls::fingerprint().to_string(), &hello);
+    // `record` may belong to another user or another build, or be on its way out.
+    let offered = spawn::offered_recorder().and_then(|socket| greet(socket).ok());
+    let (shared, remark) = offered.map_or_else(|| spawn::own_recorder().and_then(greet), Ok)?;
     remark.iter().for_each(|remark| say(remark));
     let companion = move || {
         shared.stand_for(Side::Program);
@@ -90,13 +93,8 @@ fn connect(first: bool) -> std::io::Result<Session> {
     while shared.lives(Side::Program).is_none() {
         std::thread::yield_now();
     }
-    if first {
-        // SAFETY: the handlers live as long as the process, since a preloaded library is never unloaded.
-        unsafe {
-            libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));
-            on_exit(exiting, std::ptr::null_mut());
-        }
-    }
+    // SAFETY: the handler lives as long as the process, since a preloaded library is never unloaded.
+    unsafe { on_exit(exiting, std::ptr::null_mut()) };
     Ok(Session {
         shared,
         plans: Plan::all(),
@@ -129,8 +127,19 @@ pub fn say(message: &str) {
 
 /// Not through `std::io::stderr`, whose lock another thread may have held at a `fork`.
 fn write_error(bytes: &[u8]) {
-    // SAFETY: it only reads the bytes.
-    unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+    // SAFETY: it only reads the bytes and the set.
+    spawn::without_signals(|| unsafe {
+        let failed = libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) < 0;
+        // A closed pipe or a full file raises a signal, which is ours to take and would kill the program.
+        let signal = match *libc::__errno_location() {
+            libc::EPIPE if failed => libc::SIGPIPE,
+            libc::EFBIG if failed => libc::SIGXFSZ,
+            _ => return,
+        };
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::sigtimedwait(&set, std::ptr::null_mut(), &std::mem::zeroed());
+    });
 }
 
 pub fn unknown_entry_point(name: String) {
@@ -162,7 +171,9 @@ extern "C" fn after_fork() {
 extern "C" fn in_forked_child() {
     after_fork();
     SESSION.store(std::ptr::null_mut(), Relaxed);
-    STATE.store(FORKED, Relaxed);
+    if STATE.load(Relaxed) != IDLE {
+        STATE.store(FORKED, Relaxed);
+    }
     thread::forget();
 }
 
@@ -196,15 +207,17 @@ impl Drop for MainThread {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = {
-    extern "C" fn watch_main_thread() {
-        thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
-        if rustix::thread::gettid() == rustix::process::getpid() {
-            MAIN_THREAD.with(|_| {});
-        }
+static AT_LOAD: extern "C" fn() = at_load;
+
+/// The first GPU call would be too late for these: it may be on any thread, and another may fork meanwhile.
+extern "C" fn at_load() {
+    thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
+    if rustix::thread::gettid() == rustix::process::getpid() {
+        MAIN_THREAD.with(|_| {});
     }
-    watch_main_thread
-};
+    // SAFETY: the handlers live as long as the process, since a preloaded library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child)) };
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn exit(status: c_int) -> ! {

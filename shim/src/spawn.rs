@@ -10,12 +10,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
 
-pub fn recorder() -> io::Result<UnixStream> {
-    let offered = std::env::var_os(channel::variable::SOCKET)
-        .and_then(|name| SocketAddr::from_abstract_name(name.as_bytes()).ok());
-    if let Some(Ok(socket)) = offered.map(|address| UnixStream::connect_addr(&address)) {
-        return Ok(socket);
-    }
+/// The recorder that `offtrace record` offers, if there is one and it can be reached.
+pub fn offered_recorder() -> Option<UnixStream> {
+    let name = std::env::var_os(channel::variable::SOCKET)?;
+    UnixStream::connect_addr(&SocketAddr::from_abstract_name(name.as_bytes()).ok()?).ok()
+}
+
+pub fn own_recorder() -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let program = find_program()?;
     start_detached(&program, &theirs)
