@@ -46,7 +46,7 @@ fn no_driver_is_one_sentence() -> Result<()> {
     let mut gpu = recorded("steps")?;
     gpu.unset("LD_LIBRARY_PATH");
     if run(&mut gpu.command(built::program_through("steps", Door::Dlsym)?))?.out != "no driver\n" {
-        eprintln!("skipped: this machine has a real driver");
+        skipped("this machine has a real driver");
         return Ok(());
     }
     refuses(&gpu.offtrace("replay run.trace")?, "no NVIDIA driver");

@@ -1,12 +1,19 @@
 //! Takes real programs through shim, recorder, file and replay, with the test driver as their GPU.
 
 mod bad_input;
+mod clusters;
 mod doors;
+mod endings;
+mod failures;
+mod habits;
 mod hangs;
+mod install;
 mod machines;
 mod recording;
 mod replaying;
+mod storage;
 mod test_driver;
+mod until_failure;
 mod verdicts;
 
 mod prelude {

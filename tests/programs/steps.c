@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 static Handle context, mix;
-static u64 data;
+static u64 data, serial;
 static int returned;
 
 static void work(void) {
@@ -33,6 +33,14 @@ static void *launch_until_told(void *stop) {
   return NULL;
 }
 
+static void *get_stuck(void *unused) {
+  check(cu.CtxSetCurrent(context));
+  Handle stream = new_stream();
+  check(LAUNCH(kernel(KERNELS, "await_flag"), 1, stream, zeros(8)));
+  cu.StreamSynchronize(stream);
+  return NULL;
+}
+
 // Forks while other threads are in calls. Each child makes a call, which the driver refuses, and some run a program.
 static void fork_often(void) {
   int stop = 0, failures = 0;
@@ -54,7 +62,7 @@ static void fork_often(void) {
 }
 
 static void upload(int megabytes) {
-  static u64 piece[1 << 17], serial;
+  static u64 piece[1 << 17];
   u64 target = zeros(sizeof piece);
   while (megabytes--) {
     scramble(piece, sizeof piece / 8, serial++);
@@ -77,6 +85,7 @@ static void step(const char *word) {
   ON("work") work();
   ON("launches") launch_many(number);
   ON("upload") upload(number);
+  ON("rewind") serial = 0;
   ON("queries") while (number--) check(cu.CtxGetDevice(&device));
   ON("time") download_time();
   ON("fault") fault();
@@ -88,6 +97,7 @@ static void step(const char *word) {
   ON("share") check(cu.IpcGetMemHandle(handle, data));
   ON("future") check(((int (*)(void))symbol("cuFutureFeature"))());
   ON("close") for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
+  ON("stuck-thread") pthread_create(&(pthread_t){0}, NULL, get_stuck, NULL);
   ON("forks") fork_often();
   ON("children") printf("%s\n", wait(NULL) < 0 ? "no children" : "a child");
   ON("chdir") check(chdir("/"));
@@ -98,7 +108,7 @@ static void step(const char *word) {
   ON("return") returned = number;
   ON("exit") exit(number);
   ON("_exit") _exit(number);
-  ON("exec") execl("/bin/true", "true", NULL);
+  ON("exec") execl("/bin/sleep", "sleep", "2", NULL);
   else printf("no step is called %s\n", word), exit(2);
 }
 

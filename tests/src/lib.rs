@@ -1,9 +1,11 @@
 //! What the end-to-end tests and the GPU suite share: running offtrace as a user would, in a folder of its own.
 
 pub mod built;
+mod machine;
 mod programs;
 mod rewrite;
 
+pub use machine::{has_namespaces, skipped};
 pub use programs::{Job, words};
 pub use rewrite::{alter_upload, make_sample};
 
@@ -115,10 +117,14 @@ impl Sandbox {
         run(&mut self.tool(words))
     }
 
+    pub fn shim(&self) -> Result<PathBuf> {
+        Ok(self.offtrace("shim")?.succeeded()?.out.trim_end().into())
+    }
+
     /// A program under the bare preload.
     pub fn preloaded(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.command(program);
-        command.env("LD_PRELOAD", self.offtrace("shim")?.succeeded()?.out.trim_end());
+        command.env("LD_PRELOAD", self.shim()?);
         Ok(command)
     }
 

@@ -125,7 +125,7 @@ impl Queues {
 
     pub fn per_thread(&self) -> Arc<Queue> {
         // SAFETY: it takes no arguments.
-        let thread = unsafe { libc::gettid() };
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as i32;
         self.defaults.lock().entry(thread).or_insert_with(|| Queue::new(Kind::Blocking)).clone()
     }
 
