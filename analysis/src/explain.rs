@@ -26,12 +26,12 @@ pub fn explain(traces: &[&Trace]) -> Result<Explanation, Error> {
         let run = Run::read(trace, &mut diagnoses)?;
         let mut own: Vec<Finding> = diagnoses.iter_mut().flat_map(|diagnosis| diagnosis.conclude(&run)).collect();
         // That a call failed goes without saying once a finding tells why.
-        let failing = run.failing().map(|call| call.index);
+        let failing = run.failing().or(run.aborted_in()).map(|call| call.index);
         if own
             .iter()
             .any(|finding| finding.bearing == Bearing::Cause && failing.is_some_and(|at| finding.calls.contains(&at)))
         {
-            own.retain(|finding| finding.kind != diagnoses::ERROR);
+            own.retain(|finding| !diagnoses::BARE_KINDS.contains(&finding.kind));
         }
         own.sort_by_key(|finding| finding.bearing);
         findings.extend(own.into_iter().map(|finding| Finding { trace: position, ..finding }));

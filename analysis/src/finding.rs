@@ -112,7 +112,8 @@ impl Finding {
         calls: impl IntoIterator<Item = &'a Call>,
     ) -> Finding {
         calls.into_iter().fold(self, |finding, call| {
-            let head = format!("{} on thread {}", words::call(call), call.thread);
+            let construct = words::construct(call).map(|construct| format!(", for {construct}")).unwrap_or_default();
+            let head = format!("{} on thread {}{construct}", words::call(call), call.thread);
             finding.naming([call.index]).show(label, [head].into_iter().chain(words::stack(trace, call)))
         })
     }

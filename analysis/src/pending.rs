@@ -14,6 +14,8 @@ pub(crate) struct Queued {
     pub call: Call,
     pub stamp: Stamp,
     pub kernels: Vec<KernelRun>,
+    /// The OpenMP call that queued it, and which run of its region that is.
+    pub construct: Option<(CallIndex, u64)>,
 }
 
 /// A [`Queued`] without its call. Few are ever asked for, so those are read again.
@@ -21,6 +23,7 @@ struct Entry {
     call: CallIndex,
     stamp: Stamp,
     kernels: Vec<KernelRun>,
+    construct: Option<(CallIndex, u64)>,
 }
 
 #[derive(Default)]
@@ -49,13 +52,14 @@ impl Entry {
 }
 
 impl Pending {
-    pub fn push(&mut self, call: CallIndex, stamp: Stamp, kernels: Vec<KernelRun>) {
-        let entry = Entry { call, stamp, kernels };
+    pub fn push(&mut self, call: CallIndex, stamp: Stamp, kernels: Vec<KernelRun>, construct: Option<(CallIndex, u64)>) {
+        let entry = Entry { call, stamp, kernels, construct };
         self.weight += entry.weight();
         self.lanes.entry(stamp.lane).or_default().push_back(entry);
         if self.weight > MOST.max(2 * self.floor) {
             for lane in self.lanes.values_mut() {
-                let kept = lane.len().div_ceil(4).min(lane.len() / 2).max(1);
+                // A power of two, so that the oldest stay the same from one thinning to the next.
+                let kept = 1 << (lane.len() / 4).max(1).ilog2();
                 let dropped = lane.drain(kept..(lane.len() - kept).max(kept));
                 self.weight -= dropped.map(|entry| entry.weight()).sum::<usize>();
             }
@@ -81,8 +85,8 @@ impl Pending {
         for block in trace.blocks() {
             if entries.peek().is_some_and(|next| block.indices().contains(&next.call.0)) {
                 for call in trace.read(block)? {
-                    if let Some(Entry { stamp, kernels, .. }) = entries.next_if(|next| next.call == call.index) {
-                        all.push(Queued { call, stamp, kernels });
+                    if let Some(Entry { stamp, kernels, construct, .. }) = entries.next_if(|next| next.call == call.index) {
+                        all.push(Queued { call, stamp, kernels, construct });
                     }
                 }
             }

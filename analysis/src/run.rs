@@ -6,7 +6,7 @@ use crate::walk::Walk;
 use crate::{Failure, Recorded};
 use calls::Handle;
 use calls::order::Stamp;
-use format::{Call, Error, Trace};
+use format::{Call, Ending, Error, Trace};
 
 pub(crate) struct Run<'a> {
     walk: Walk<'a>,
@@ -33,6 +33,12 @@ impl<'a> Run<'a> {
     /// The call at which the run failed.
     pub fn failing(&self) -> Option<&Call> {
         self.recorded.failure.as_ref()?.call()
+    }
+
+    /// The OpenMP construct in which the runtime aborted the program, as it does when offloading is mandatory.
+    pub fn aborted_in(&self) -> Option<&Call> {
+        let has_aborted = matches!(self.trace.end, Some((_, Ending::Signalled(6) | Ending::Exited(1))));
+        self.recorded.open.iter().rfind(|call| has_aborted && call.view().construct().is_some())
     }
 
     pub fn is_failure(&self, call: &Call) -> bool {

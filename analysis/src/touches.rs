@@ -9,6 +9,9 @@ use std::sync::Arc;
 /// Larger structs often have members that were never set, and so hold stale pointers that no kernel follows.
 const SMALL_STRUCT: usize = 64;
 
+/// Where Linux puts the heap, libraries and stacks, anew in each run.
+pub(crate) const HOST_ADDRESSES: std::ops::Range<u64> = 0x5500_0000_0000..1 << 48;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum How {
     Read,
@@ -67,6 +70,12 @@ pub(crate) fn params<'a>(trace: &'a Trace, launch: &Launch<'a>) -> impl Iterator
 
 pub(crate) fn number(bytes: &[u8]) -> u64 {
     bytes.iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// The trace has a scalar's bits and not its type. The bytes above its size may be anything.
+pub(crate) fn literal(map: &calls::omp::Map) -> i64 {
+    let unused = 64 - 8 * map.size.clamp(1, 8);
+    (map.base.0 << unused) as i64 >> unused
 }
 
 impl<'a> Touches<'a> {

@@ -88,7 +88,8 @@ impl<'a> Walk<'a> {
                 pending.forget_finished(&walk.model.order);
             }
             if let Some(stamp) = stamp {
-                pending.push(call.index, stamp, step.kernels);
+                let construct = walk.model.construct(call).map(|(construct, run)| (construct.index, run));
+                pending.push(call.index, stamp, step.kernels, construct);
             }
         })?;
         if !has_faulted {

@@ -1,6 +1,7 @@
 //! The phrases that reports share. Whoever prints them passes them through `text::safe`.
 
 use crate::KernelRun;
+use calls::omp::Action;
 use calls::op::Stream;
 use format::{Call, Trace, text};
 
@@ -28,6 +29,25 @@ pub fn kernel(trace: &Trace, kernel: calls::KernelId) -> String {
 /// `launch 7 of scatter(float*, long)`.
 pub fn launch(trace: &Trace, run: &KernelRun) -> String {
     format!("launch {} of {}", run.launch, kernel(trace, run.kernel))
+}
+
+/// `the target data at solver.c:88`, if the call is an OpenMP construct's.
+pub(crate) fn construct(call: &Call) -> Option<String> {
+    let kind = match call.view().action()? {
+        Action::Region => "target region",
+        Action::Enter => "target data",
+        Action::Exit => "end of the target data",
+        _ => "target update",
+    };
+    let source = call.view().construct()?.source().map(|source| format!(" at {}:{}", source.file, source.line));
+    Some(format!("the {kind}{}", source.unwrap_or_default()))
+}
+
+/// `run 7 of the target region at line 12 of main (solver.c:12)`.
+pub(crate) fn region(trace: &Trace, call: &Call, run: u64) -> Option<String> {
+    let construct = call.view().construct()?;
+    let source = construct.source().map(|source| format!(" ({}:{})", source.file, source.line));
+    Some(format!("run {run} of {}{}", kernel(trace, construct.region?.kernel), source.unwrap_or_default()))
 }
 
 /// The top of a call's stack, indented to stand under the call.
@@ -66,9 +86,20 @@ pub(crate) fn file_name(path: &str) -> &str {
 
 /// The program or library on whose behalf a call was made. The runtimes between it and the driver do not count.
 pub(crate) fn library<'a>(trace: &'a Trace, call: &Call) -> Option<&'a str> {
+    libraries(trace, call).next()
+}
+
+/// The program or library whose device code a call loads. OpenMP's runtimes have none of their own.
+pub(crate) fn code_owner<'a>(trace: &'a Trace, call: &Call) -> &'a str {
+    let is_runtime = |module: &&str| ["libomp", "libgomp", "libLLVMOffload"].iter().any(|name| file_name(module).starts_with(name));
+    let program = trace.context.get("program").map_or("the program", String::as_str);
+    libraries(trace, call).find(|module| !is_runtime(module)).unwrap_or(program)
+}
+
+fn libraries<'a>(trace: &'a Trace, call: &Call) -> impl Iterator<Item = &'a str> + use<'a> {
     let runtimes = ["libcudart.so", "libcuda.so", "libofftrace", "libc.so", "libc-", "libpthread", "ld-linux"];
-    let mut modules = trace.stack(call.body.stack).map(|frame| frame.module.as_str());
-    modules.find(|module| !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime)))
+    let modules = trace.stack(call.body.stack).map(|frame| frame.module.as_str());
+    modules.filter(move |module| !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime)))
 }
 
 /// The plain arguments of a call, as `flags=0, dev=1`.

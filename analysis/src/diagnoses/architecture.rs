@@ -127,8 +127,7 @@ impl Diagnosis for Architecture {
                 continue;
             }
             let is_used = image.failure.is_some() || image.kernels.iter().any(|name| launched.contains(name.as_str()));
-            let library =
-                words::library(run.trace, &image.load).or(run.machine().get("program")).unwrap_or("the program");
+            let library = words::code_owner(run.trace, &image.load);
             let is_nvidias = NVIDIA_LIBRARIES.iter().any(|name| words::file_name(library).starts_with(name));
             if is_used && (is_fatal || !is_nvidias) && !reported.contains(library) && findings.len() < MAX_OF_A_KIND {
                 let finding = image.judge(run, library, is_fatal);
@@ -170,9 +169,7 @@ impl Image {
     fn judge(&self, run: &Run, library: &str, is_fatal: bool) -> Option<Finding> {
         let architecture = run.machine().number(self.device, "architecture")? as u32;
         let Op::Load { image, .. } = self.load.view().op() else { return None };
-        let bytes = Content::decode_image(image.pointee())
-            .and_then(|content| run.trace.content(&content).ok()?)
-            .unwrap_or_default();
+        let bytes = image_bytes(run, image.pointee());
         let targets: BTreeSet<Target> = images::code(&bytes).into_iter().map(|code| code.target).collect();
         let fitting = |kind| targets.iter().rfind(|target| target.kind == kind && target.runs_on(architecture));
         let (cubin, ptx) = (fitting(images::Kind::Cubin), fitting(images::Kind::Ptx));
@@ -232,4 +229,9 @@ pub(super) fn rebuild(architecture: u32) -> String {
     format!(
         "Rebuild it from clean with `-gencode arch=compute_{architecture},code=sm_{architecture}` (nvcc), `--offload-arch=sm_{architecture}` (clang) or `CMAKE_CUDA_ARCHITECTURES={architecture}`."
     )
+}
+
+/// An image by its form in a call's arguments. Empty if the trace lacks it.
+pub(super) fn image_bytes(run: &Run, encoded: &[u8]) -> Vec<u8> {
+    Content::decode_image(encoded).and_then(|content| run.trace.content(&content).ok()?).unwrap_or_default()
 }

@@ -10,7 +10,8 @@ use calls::{CallIndex, Status};
 use format::{Call, Ending, text};
 use std::collections::BTreeMap;
 
-pub(crate) const ERROR: &str = "error";
+/// The kinds that only say how the run ended.
+pub(crate) const BARE_KINDS: [&str; 3] = ["error", "crash", "killed"];
 
 /// How many calls that ran out of memory are remembered.
 const MAX_SHORTAGES: usize = 1024;
@@ -52,7 +53,7 @@ impl Diagnosis for FailedCall {
 
 fn error(run: &Run, call: &Call, status: Status, held: Option<&u64>) -> Finding {
     let message = format!("{} fails with {status}, and the program gives the GPU no more work", words::call(call));
-    let finding = Finding::observed(ERROR, Bearing::Failure, message)
+    let finding = Finding::observed("error", Bearing::Failure, message)
         .cite("failed call", run.trace, [call])
         .show("arguments", words::arguments(call));
     let Some(held) = held.map(|&bytes| text::size(bytes)) else {

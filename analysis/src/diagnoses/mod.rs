@@ -3,16 +3,19 @@
 mod architecture;
 mod destroyed;
 mod failed_call;
+mod fall_back;
 mod fault;
 mod freed;
 mod hang;
+mod host_pointer;
 mod mps;
 mod overrun;
+mod region;
 mod staging;
 mod start_up;
 mod unordered;
 
-pub(crate) use failed_call::ERROR;
+pub(crate) use failed_call::BARE_KINDS;
 
 use crate::Finding;
 use crate::finding::Bearing;
@@ -38,14 +41,17 @@ pub(crate) fn all() -> Vec<Box<dyn Diagnosis>> {
     vec![
         Box::<architecture::Architecture>::default(),
         Box::<start_up::StartUp>::default(),
+        Box::new(host_pointer::HostPointer),
         Box::<freed::Freed>::default(),
         Box::<overrun::Overrun>::default(),
         Box::<destroyed::Destroyed>::default(),
         Box::<staging::Staging>::default(),
         Box::<unordered::Unordered>::default(),
+        Box::<region::Region>::default(),
         Box::<fault::Fault>::default(),
         Box::<hang::Hang>::default(),
         Box::<failed_call::FailedCall>::default(),
+        Box::<fall_back::FallBack>::default(),
         Box::new(mps::Mps),
     ]
 }

@@ -26,8 +26,8 @@ struct Context {
 #[derive(Default)]
 pub(super) struct StartUp {
     contexts: Vec<Context>,
-    /// The contexts that existed at each of the latest calls that may turn out to be the run's failure.
-    snapshots: BTreeMap<CallIndex, Vec<Context>>,
+    /// The contexts, and the OpenMP construct, at each of the latest calls that may turn out to be the run's failure.
+    snapshots: BTreeMap<CallIndex, (Vec<Context>, Option<Call>)>,
 }
 
 fn is_start_up(call: &Call) -> bool {
@@ -41,10 +41,11 @@ pub(super) fn hanging<'a>(run: &'a Run) -> Option<&'a Call> {
 }
 
 impl Diagnosis for StartUp {
-    fn see(&mut self, _: &Walk, now: &Moment) {
+    fn see(&mut self, run: &Walk, now: &Moment) {
         if !now.call.succeeded() {
             if is_start_up(now.call) || now.call.body.result == Some(Status::CUDA_ERROR_INVALID_DEVICE) {
-                self.snapshots.insert(now.call.index, self.contexts.clone());
+                let construct = run.model.construct(now.call).map(|(construct, _)| construct.clone());
+                self.snapshots.insert(now.call.index, (self.contexts.clone(), construct));
                 if self.snapshots.len() > MAX_SNAPSHOTS {
                     self.snapshots.pop_first();
                 }
@@ -71,21 +72,21 @@ impl Diagnosis for StartUp {
 
     fn conclude(&mut self, run: &Run) -> Vec<Finding> {
         let at = hanging(run).or(run.failing());
-        self.contexts = at.and_then(|call| self.snapshots.remove(&call.index)).unwrap_or_default();
-        let (call, finding) = match (&run.recorded.failure, hanging(run)) {
-            (_, Some(call)) => (call, hang(run, call)),
+        let construct;
+        (self.contexts, construct) = at.and_then(|call| self.snapshots.remove(&call.index)).unwrap_or_default();
+        let finding = match (&run.recorded.failure, hanging(run)) {
+            (_, Some(call)) => hang(run, call, construct.as_ref()),
             (Some(Failure::Error(call, status)), _)
                 if is_start_up(call) || *status == Status::CUDA_ERROR_INVALID_DEVICE =>
             {
-                (call, self.error(run, call, *status))
+                self.error(run, call, *status)
             }
             _ => return Vec::new(),
         };
         let contexts = self.contexts.iter().map(|context| context.describe(run));
         let none = self.contexts.is_empty().then(|| "none yet".to_owned());
-        let within = run.recorded.open.iter().filter(|outer| outer.thread == call.thread && outer.index < call.index);
         let finding = finding
-            .cite("within", run.trace, within)
+            .cite("within", run.trace, &construct)
             .show("contexts", words::at_most(MAX_CONTEXTS, contexts).into_iter().chain(none))
             .naming(self.contexts.iter().take(MAX_CONTEXTS).map(|context| context.made_by.index));
         vec![finding.show_all(run.machine().evidence())]
@@ -107,13 +108,14 @@ fn device(call: &Call) -> Option<i32> {
     named.into_iter().find(|value| value.shape.size == 4).map(|value| value.number() as i32)
 }
 
-fn hang(run: &Run, call: &Call) -> Finding {
+fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
     let (machine, device) = (run.machine(), device(call).unwrap_or(0));
     let defect = machine.defects(device).into_iter().next();
     let waited = text::duration(waited_ns(run, call));
+    let under = construct.and_then(words::construct).map(|construct| format!(", under {construct},")).unwrap_or_default();
     let sign = defect.as_ref().map(|defect| format!("; {}", defect.what)).unwrap_or_default();
     let message = format!(
-        "{} has not returned after {waited}: the driver hangs as it starts, before any work of the program's{sign}",
+        "{}{under} has not returned after {waited}: the driver hangs as it starts, before any work of the program's{sign}",
         words::call(call)
     );
     let lead = match defect {

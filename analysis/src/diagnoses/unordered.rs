@@ -85,6 +85,7 @@ impl Diagnosis for Unordered {
                 }
             }
             let own = if touch.pointer().is_some() { &mut uses.kernels } else { &mut uses.copies };
+            own.pop_back_if(|old| old.stamp.lane == stamp.lane && old.region == later.region && old.how == later.how);
             if own.len() == MAX_USES {
                 own.pop_front();
             }

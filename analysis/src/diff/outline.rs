@@ -1,11 +1,12 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
-use crate::touches::{number, params};
+use crate::touches::{HOST_ADDRESSES, literal, number, params};
 use crate::walk::{each_call, exit_ns};
 use crate::{Model, words};
 use calls::content::Digest;
 use calls::cuda::Kind;
 use calls::notes::Note;
+use calls::omp::{Construct, map};
 use calls::op::{Op, Verb, Work};
 use calls::shape::Role;
 use calls::{Address, CallIndex, Class, Handle, KernelId, Status, ThreadId, Value};
@@ -13,10 +14,6 @@ use format::{Call, Error, Trace, text};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ops::Range;
-
-/// Where Linux puts the heap, libraries and stacks, anew in each run.
-const HOST_ADDRESSES: Range<u64> = 0x5500_0000_0000..1 << 48;
 
 /// How much of a call is compared.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -133,6 +130,9 @@ impl<'a> Outline<'a> {
                 }
             }
         }
+        if let Some(construct) = call.view().construct() {
+            self.construct(call, &construct, take);
+        }
         call.view().inputs().fields().for_each(|(field, value)| self.value(field.name, value, take));
         for note in &call.body.notes {
             match note {
@@ -148,6 +148,23 @@ impl<'a> Outline<'a> {
         }
     }
 
+    fn construct(&self, call: &Call, construct: &Construct, take: &mut dyn FnMut(Depth, Name, Item)) {
+        let place = if call.view().fell_back() { "the host" } else { "the device" };
+        take(Depth::Names, ("runs on", None), Item::Text(place.as_bytes()));
+        take(Depth::Arguments, ("device", None), Item::Number(construct.device.into()));
+        if let Some(region) = construct.region {
+            take(Depth::Names, ("kernel", None), Item::Text(self.kernel(region.kernel)));
+            take(Depth::Arguments, ("teams", None), Item::Number(region.teams.into()));
+            take(Depth::Arguments, ("threads", None), Item::Number(region.threads.into()));
+        }
+        for (position, own) in construct.maps.iter().enumerate() {
+            let name = ("map", Some(position));
+            take(Depth::Arguments, name, Item::Text(own.variable().unwrap_or(own.clause()).as_bytes()));
+            let value = if own.has(map::LITERAL) { literal(own) } else { own.size as i64 };
+            take(Depth::Arguments, name, self.word(value as u64));
+        }
+    }
+
     fn value(&self, name: &'static str, value: Value, take: &mut dyn FnMut(Depth, Name, Item)) {
         let number = value.number();
         let item = match value.shape.role {
@@ -159,7 +176,7 @@ impl<'a> Outline<'a> {
             Role::Handle(Kind::CUstream) => {
                 self.streams.get(&value.handle()).map_or(Item::Stream(0), |&nth| Item::Stream(nth))
             }
-            Role::Text => Item::Text(value.pointee()),
+            Role::Text => Item::Text(stable(value.pointee())),
             Role::Struct { .. } => {
                 return value.fields().for_each(|(field, value)| self.value(field.name, value, take));
             }
@@ -183,8 +200,13 @@ impl<'a> Outline<'a> {
     }
 
     fn kernel(&self, id: KernelId) -> &[u8] {
-        self.trace.kernels.get(&id).map_or(&[], |kernel| kernel.name.as_bytes())
+        self.trace.kernels.get(&id).map_or(&[], |kernel| stable(kernel.name.as_bytes()))
     }
+}
+
+/// A region's symbol without its source file's device and inode, which differ between two copies of that file.
+fn stable(symbol: &[u8]) -> &[u8] {
+    symbol.strip_prefix(b"__omp_offloading_").and_then(|rest| rest.splitn(3, |&byte| byte == b'_').nth(2)).unwrap_or(symbol)
 }
 
 impl fmt::Display for Item<'_> {

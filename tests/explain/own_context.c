@@ -1,0 +1,12 @@
+// Makes a context of its own. Given a library, it starts that first, as a large program would.
+#include "../programs/gpu.h"
+
+int main(int argc, char **argv) {
+  if (argc > 1) ((void (*)(void))dlsym(dlopen(argv[1], RTLD_NOW), "warm_up"))();
+  CALLS(FIND)
+  int (*create)(Handle *, u32, int) = symbol("cuCtxCreate_v2");
+  Handle context;
+  check(cu.Init(0));
+  check(create(&context, 0, 0));
+  return finish();
+}
