@@ -8,7 +8,7 @@ use calls::notes::{Note, Ticket};
 use calls::op::{GraphOp, Op, Space, Verb, Work};
 use calls::order::{Clock, Lane, Placement, Stamp};
 use calls::{Address, CallIndex, Status};
-use format::{Call, Error, Mark, Trace};
+use format::{Call, Error, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::mpsc;
 
@@ -51,7 +51,7 @@ impl<'a> Walk<'a> {
     ) -> Result<(Walk<'a>, Recorded, Pending), Error> {
         let mut walk = Walk { trace, model: Model::default(), graph_memory: FxHashSet::default(), has_gap: false };
         let (mut pending, mut touches) = (Pending::default(), Touches::new(trace, false));
-        let (mut callbacks, exit_ns, mut next, mut has_faulted) = (FxHashMap::default(), exit_ns(trace), 0, false);
+        let (mut callbacks, exit_ns, mut next, mut has_faulted) = (FxHashMap::default(), trace.exit_ns().unwrap_or(u64::MAX), 0, false);
         let recorded = each_call(trace, |call| {
             if has_faulted {
                 return diagnoses.iter_mut().for_each(|diagnosis| diagnosis.see_later(call));
@@ -93,8 +93,7 @@ impl<'a> Walk<'a> {
             }
         })?;
         if !has_faulted {
-            // The model learns that a wait has returned when a later call starts.
-            walk.model.step(&nothing());
+            walk.model.catch_up(u64::MAX);
         }
         pending.forget_finished(&walk.model.order);
         Ok((walk, recorded, pending))
@@ -135,12 +134,6 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// When the program began to exit.
-pub(crate) fn exit_ns(trace: &Trace) -> u64 {
-    let exiting = |mark: &Mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None };
-    trace.marks.iter().find_map(exiting).unwrap_or(u64::MAX)
-}
-
 /// Visits every call, while another thread reads ahead and learns how the run ended.
 pub(crate) fn each_call(trace: &Trace, mut visit: impl FnMut(&Call)) -> Result<Recorded, Error> {
     std::thread::scope(|scope| {
@@ -165,17 +158,4 @@ pub(crate) fn each_call(trace: &Trace, mut visit: impl FnMut(&Call)) -> Result<R
         }
         reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// A call that does nothing, after all others.
-fn nothing() -> Call {
-    let row = calls::CallId::HOST_FUNCTION.row().expect("the table has host functions");
-    Call {
-        index: CallIndex(u64::MAX),
-        thread: Default::default(),
-        start_ns: u64::MAX,
-        end_ns: None,
-        row,
-        body: Default::default(),
-    }
 }

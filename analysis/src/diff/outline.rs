@@ -1,7 +1,7 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
 use crate::touches::{HOST_ADDRESSES, literal, number, params};
-use crate::walk::{each_call, exit_ns};
+use crate::walk::each_call;
 use crate::{Model, words};
 use calls::content::Digest;
 use calls::cuda::Kind;
@@ -63,7 +63,7 @@ impl<'a> Outline<'a> {
     pub fn walk(trace: &'a Trace, mut visit: impl FnMut(&Outline, &Call)) -> Result<(), Error> {
         let (model, allocations, streams, made) = Default::default();
         let mut outline = Outline { trace, model, allocations, streams, made };
-        let exit_ns = exit_ns(trace);
+        let exit_ns = trace.exit_ns().unwrap_or(u64::MAX);
         each_call(trace, |call| {
             let row = call.row;
             let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats || row.verb.is_poll();

@@ -4,6 +4,7 @@ mod code;
 mod diff;
 mod endings;
 mod memory;
+mod openmp;
 mod ranks;
 mod samples;
 mod script;

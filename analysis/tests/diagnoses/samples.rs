@@ -17,6 +17,13 @@ fn twins_and_runs_that_passed_have_no_findings() {
 }
 
 #[test]
+fn correct_python_programs_have_no_findings() {
+    for name in ["pytorch", "jax", "cupy", "nccl"] {
+        finds(&sample(name), &[]);
+    }
+}
+
+#[test]
 fn wild_write_lists_the_launches_in_flight() {
     let found = finds(&sample("wild_write"), &["fault"]);
     says(&found[0], &["CUDA_ERROR_ILLEGAL_ADDRESS", "launches 1 to 10 of scatter(float*, long)", "smooth(float*)"]);

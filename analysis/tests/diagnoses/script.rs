@@ -23,6 +23,8 @@ pub struct Script {
     next_id: u32,
     open: Vec<Waiting>,
     pub thread: u32,
+    /// 1 for the calls that OpenMP's runtime makes.
+    pub depth: u8,
     stack: StackId,
 }
 
@@ -48,7 +50,7 @@ impl Memory for Heap {
     }
 
     fn code(&mut self, _: u64, _: bool, out: &mut Vec<u8>) {
-        Content::encode_image(&self.image, Digest::of, out);
+        out.extend(&self.image);
     }
 
     fn params(&mut self, function: u64, _: u64, _: u64, out: &mut Vec<u8>) {
@@ -76,6 +78,7 @@ impl Script {
             next_id: 0x100,
             open: Vec::new(),
             thread: 1,
+            depth: 0,
             stack: StackId(0),
         };
         let device = [("name", "H100"), ("architecture", "90"), ("multiprocessors", "132"), ("compute_mode", "0")];
@@ -119,6 +122,7 @@ impl Script {
     pub fn call_row(&mut self, row: &'static calls::Row, words: &[u64]) -> u64 {
         self.flush();
         let mut body = Body { call: row.id, stack: self.stack, result: Some(Status::CUDA_SUCCESS), ..Body::default() };
+        body.depth = self.depth;
         assert_eq!(words.len() * 8, row.args.size, "{}", row.name);
         let at = self.point(&bytes(words));
         capture(row, at, Phase::Entry, &mut self.heap, &mut body.input);
@@ -128,6 +132,15 @@ impl Script {
         self.heap.bytes.truncate(8);
         self.last = Some((ThreadId(self.thread), body));
         self.count
+    }
+
+    /// Adds an OpenMP call, under which the calls that follow are nested.
+    pub fn offload(&mut self, call: calls::CallId, input: &impl serde::Serialize, value: u64) {
+        self.flush();
+        let input = postcard::to_stdvec(input).unwrap();
+        let output = postcard::to_stdvec(&calls::omp::Reply { value, pointers: Vec::new() }).unwrap();
+        let body = Body { call, result: Some(Status::CUDA_SUCCESS), input, output, ..Body::default() };
+        (self.last, self.depth) = (Some((ThreadId(self.thread), body)), 1);
     }
 
     /// A call whose first argument receives `made`, which is returned.
@@ -173,14 +186,25 @@ impl Script {
     }
 
     pub fn launch(&mut self, kernel: u64, stream: u64, params: &[u64]) -> u64 {
+        self.launch_grid(kernel, 1, stream, params)
+    }
+
+    pub fn launch_grid(&mut self, kernel: u64, blocks: u64, stream: u64, params: &[u64]) -> u64 {
         self.heap.params = bytes(params);
-        self.call_row(calls::cuda::id::cuLaunchKernel.row().unwrap(), &[kernel, 1, 1, 1, 64, 1, 1, 0, stream, 1, 0])
+        self.call_row(calls::cuda::id::cuLaunchKernel.row().unwrap(), &[kernel, blocks, 1, 1, 64, 1, 1, 0, stream, 1, 0])
+    }
+
+    /// Stores an image, and returns the form that it has in a call's arguments.
+    pub fn store(&mut self, image: &[u8]) -> Vec<u8> {
+        self.writer.piece(Digest::of(image), image, false).unwrap();
+        let mut encoded = Vec::new();
+        Content::encode_image(image, Digest::of, &mut encoded);
+        encoded
     }
 
     /// Loads an image, and returns the module.
     pub fn load(&mut self, image: &[u8]) -> u64 {
-        self.writer.piece(Digest::of(image), image, false).unwrap();
-        self.heap.image = image.into();
+        self.heap.image = self.store(image);
         let module = self.id().into();
         self.make("cuModuleLoadData", module, &[1])
     }

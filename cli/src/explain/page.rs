@@ -11,7 +11,7 @@ pub struct Page(String);
 
 impl Page {
     pub fn json(report: &serde_json::Value) -> Page {
-        Page(format!("{report}\n"))
+        Page(text::safe_json(format!("{report}\n")))
     }
 
     pub fn line(&mut self, line: &str) {
