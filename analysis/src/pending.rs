@@ -52,7 +52,13 @@ impl Entry {
 }
 
 impl Pending {
-    pub fn push(&mut self, call: CallIndex, stamp: Stamp, kernels: Vec<KernelRun>, construct: Option<(CallIndex, u64)>) {
+    pub fn push(
+        &mut self,
+        call: CallIndex,
+        stamp: Stamp,
+        kernels: Vec<KernelRun>,
+        construct: Option<(CallIndex, u64)>,
+    ) {
         let entry = Entry { call, stamp, kernels, construct };
         self.weight += entry.weight();
         self.lanes.entry(stamp.lane).or_default().push_back(entry);
@@ -85,7 +91,9 @@ impl Pending {
         for block in trace.blocks() {
             if entries.peek().is_some_and(|next| block.indices().contains(&next.call.0)) {
                 for call in trace.read(block)? {
-                    if let Some(Entry { stamp, kernels, construct, .. }) = entries.next_if(|next| next.call == call.index) {
+                    if let Some(Entry { stamp, kernels, construct, .. }) =
+                        entries.next_if(|next| next.call == call.index)
+                    {
                         all.push(Queued { call, stamp, kernels, construct });
                     }
                 }

@@ -51,7 +51,8 @@ impl<'a> Walk<'a> {
     ) -> Result<(Walk<'a>, Recorded, Pending), Error> {
         let mut walk = Walk { trace, model: Model::default(), graph_memory: FxHashSet::default(), has_gap: false };
         let (mut pending, mut touches) = (Pending::default(), Touches::new(trace, false));
-        let (mut callbacks, exit_ns, mut next, mut has_faulted) = (FxHashMap::default(), trace.exit_ns().unwrap_or(u64::MAX), 0, false);
+        let (mut callbacks, exit_ns, mut next, mut has_faulted) =
+            (FxHashMap::default(), trace.exit_ns().unwrap_or(u64::MAX), 0, false);
         let recorded = each_call(trace, |call| {
             if has_faulted {
                 return diagnoses.iter_mut().for_each(|diagnosis| diagnosis.see_later(call));

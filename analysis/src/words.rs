@@ -34,6 +34,7 @@ pub fn launch(trace: &Trace, run: &KernelRun) -> String {
 /// `the target data at solver.c:88`, if the call is an OpenMP construct's.
 pub(crate) fn construct(call: &Call) -> Option<String> {
     let kind = match call.view().action()? {
+        Action::Register => return Some("the registration of OpenMP's device code".into()),
         Action::Region => "target region",
         Action::Enter => "target data",
         Action::Exit => "end of the target data",
@@ -91,7 +92,8 @@ pub(crate) fn library<'a>(trace: &'a Trace, call: &Call) -> Option<&'a str> {
 
 /// The program or library whose device code a call loads. OpenMP's runtimes have none of their own.
 pub(crate) fn code_owner<'a>(trace: &'a Trace, call: &Call) -> &'a str {
-    let is_runtime = |module: &&str| ["libomp", "libgomp", "libLLVMOffload"].iter().any(|name| file_name(module).starts_with(name));
+    let is_runtime =
+        |module: &&str| ["libomp", "libgomp", "libLLVMOffload"].iter().any(|name| file_name(module).starts_with(name));
     let program = trace.context.get("program").map_or("the program", String::as_str);
     libraries(trace, call).find(|module| !is_runtime(module)).unwrap_or(program)
 }
@@ -99,7 +101,9 @@ pub(crate) fn code_owner<'a>(trace: &'a Trace, call: &Call) -> &'a str {
 fn libraries<'a>(trace: &'a Trace, call: &Call) -> impl Iterator<Item = &'a str> + use<'a> {
     let runtimes = ["libcudart.so", "libcuda.so", "libofftrace", "libc.so", "libc-", "libpthread", "ld-linux"];
     let modules = trace.stack(call.body.stack).map(|frame| frame.module.as_str());
-    modules.filter(move |module| !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime)))
+    modules.filter(move |module| {
+        !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime))
+    })
 }
 
 /// The plain arguments of a call, as `flags=0, dev=1`.

@@ -10,3 +10,11 @@ int main(int argc, char **argv) {
   check(create(&context, 0, 0));
   return finish();
 }
+
+#ifdef _OPENMP
+// That the program has a region at all makes libomptarget take the primary context before `main`.
+void never_called(int *word) {
+#pragma omp target map(word[0 : 1])
+  ++*word;
+}
+#endif

@@ -68,6 +68,14 @@ fn a_run_of_polls_waits_for_its_stream_like_any_wait() -> Result<()> {
 }
 
 #[test]
+fn a_hang_is_explained_while_its_process_lives_on() -> Result<()> {
+    let mut gpu = Sandbox::with_test_driver()?;
+    gpu.set("TEST_DRIVER_HANG", "cuDevicePrimaryCtxRetain");
+    let _job = Job::start(&mut gpu.under_record("--hang-after 0.5", "wild_write")?)?.until("seems to hang")?;
+    check(&explain(&gpu, "run.trace")?, json!({"outcome": "hang", "kinds": ["start-up-hang"]}))
+}
+
+#[test]
 fn of_four_ranks_one_faults_and_three_then_hang() -> Result<()> {
     let gpu = Sandbox::with_test_driver()?;
     let program = build(&gpu, "ranks", "ranks", &[])?;

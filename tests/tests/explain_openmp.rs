@@ -8,16 +8,22 @@ use std::io::Write;
 const FOR_THE_GPU: &str = "--offload-arch=sm_90 -fopenmp-target-jit -nogpuinc -nogpulib";
 const FOR_THE_HOST: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
 
-/// A sandbox with `region_overrun.c` built as `solver`. `None`, having said so, without LLVM 19.
-fn solver(offload: &str) -> Result<Option<Sandbox>> {
-    let compiler = built::offtrace().with_file_name("../llvm/19/cc");
-    if !compiler.exists() {
-        ensure!(std::env::var_os("CI").is_none(), "LLVM 19 is not installed");
-        return Ok(writeln!(std::io::stderr(), "skipped: `cargo xtask test` installs LLVM 19").map(|()| None)?);
+const OVERRUN: &str = "openmp/programs/region_overrun.c";
+
+/// A sandbox with a program built as `solver`. `None`, having said so, without that release of LLVM.
+fn solver(llvm: u32, offload: &str, source: &str) -> Result<Option<Sandbox>> {
+    let toolchain = built::offtrace().with_file_name(format!("../llvm/{llvm}"));
+    if !toolchain.exists() {
+        ensure!(std::env::var_os("CI").is_none(), "LLVM {llvm} is not installed");
+        writeln!(std::io::stderr(), "skipped: LLVM {llvm} is not installed; `cargo xtask test` installs it")?;
+        return Ok(None);
     }
-    let mut gpu = Sandbox::with_test_driver()?;
-    let source = built::repository().join("tests/openmp/programs/region_overrun.c");
-    run(gpu.command(compiler).env("OFFLOAD", offload).arg(source).args(["-o", "solver"]))?.succeeded()?;
+    let (mut gpu, tests, driver) = (Sandbox::with_test_driver()?, built::repository().join("tests"), built::driver_folder()?);
+    run(gpu.command(toolchain.join("cc")).env("OFFLOAD", offload).arg(tests.join(source)).args(["-o", "solver"]))?.succeeded()?;
+    let mut front = gpu.command("cc");
+    front.arg(tests.join("explain/old_names.c")).args(["-shared", "-fPIC", "-o", "libcuda.so", "-Wl,--no-as-needed", "-L"]);
+    run(front.arg(&driver).arg("-lcuda"))?.succeeded()?;
+    gpu.set("LD_LIBRARY_PATH", std::env::join_paths([gpu.path(""), driver, toolchain.join("lib")])?);
     gpu.set("OMP_NUM_THREADS", "2");
     Ok(Some(gpu))
 }
@@ -25,17 +31,15 @@ fn solver(offload: &str) -> Result<Option<Sandbox>> {
 /// Records the solver, and fails unless the explanation has all these phrases.
 fn explains(gpu: &Sandbox, options: &str, argument: &str, phrases: &[&str]) -> Result<()> {
     _ = std::fs::remove_file(gpu.path("run.trace"));
-    run(gpu.recording(options, gpu.path("solver")).arg(argument))?;
+    run(gpu.recording(options, gpu.path("solver")).args(argument.split_whitespace()))?;
     let text = gpu.offtrace("explain run.trace")?.out;
     phrases.iter().try_for_each(|phrase| Ok(ensure!(text.contains(phrase), "{phrase:?} is not in:\n{text}")))
 }
 
 #[test]
 fn a_hang_under_the_first_target_data_is_described_and_can_be_looped() -> Result<()> {
-    let Some(mut gpu) = solver(FOR_THE_GPU)? else { return Ok(()) };
-    std::fs::create_dir(gpu.path("stubs"))?;
-    std::fs::write(gpu.path("stubs/libcuda.so"), "")?;
-    gpu.set("LD_LIBRARY_PATH", std::env::join_paths([built::driver_folder()?, gpu.path("stubs")])?);
+    // Later releases start the device before `main`.
+    let Some(mut gpu) = solver(16, FOR_THE_GPU, OVERRUN)? else { return Ok(()) };
     gpu.set("TEST_DRIVER_HANG", "cuDevicePrimaryCtxRetain");
     gpu.set("TEST_DRIVER_MPS", "1");
     let phrases = [
@@ -45,7 +49,7 @@ fn a_hang_under_the_first_target_data_is_described_and_can_be_looped() -> Result
         "in main at ",
         "libtest_driver.so",
         "kernel module",
-        "stubs/libcuda.so",
+        "other copies   /",
         "compute mode default, MPS on",
         "offtrace replay run.trace --runs 100",
     ];
@@ -58,18 +62,27 @@ fn a_hang_under_the_first_target_data_is_described_and_can_be_looped() -> Result
 
 #[test]
 fn a_refused_context_is_the_cause_of_the_fall_back() -> Result<()> {
-    let Some(mut gpu) = solver(FOR_THE_GPU)? else { return Ok(()) };
+    let Some(mut gpu) = solver(19, FOR_THE_GPU, OVERRUN)? else { return Ok(()) };
     gpu.set("TEST_DRIVER_FAIL", "cuDevicePrimaryCtxRetain:101");
     gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
     explains(&gpu, "", "fixed", &["host-fallback: 10 runs", "cuDevicePrimaryCtxRetain", "CUDA_ERROR_INVALID_DEVICE"])?;
     gpu.set("OMP_TARGET_OFFLOAD", "mandatory");
-    let phrases = ["start-up: cuDevicePrimaryCtxRetain", "CUDA_ERROR_INVALID_DEVICE", "exclusive-process", "region_overrun.c:9"];
+    let phrases =
+        ["start-up: cuDevicePrimaryCtxRetain", "CUDA_ERROR_INVALID_DEVICE", "exclusive-process", "registration"];
     explains(&gpu, "", "fixed", &phrases)
 }
 
 #[test]
+fn a_second_context_is_refused_because_libomptarget_has_the_first() -> Result<()> {
+    let Some(mut gpu) = solver(19, FOR_THE_GPU, "explain/own_context.c")? else { return Ok(()) };
+    gpu.set("TEST_DRIVER_FAIL", "cuCtxCreate:101");
+    gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
+    explains(&gpu, "", "", &["start-up: cuCtxCreate", "allows one context, and libomptarget", "made the primary context on device 0"])
+}
+
+#[test]
 fn without_a_device_the_regions_fall_back_or_the_runtime_aborts() -> Result<()> {
-    let Some(mut gpu) = solver(FOR_THE_GPU)? else { return Ok(()) };
+    let Some(mut gpu) = solver(19, FOR_THE_GPU, OVERRUN)? else { return Ok(()) };
     gpu.set("CUDA_VISIBLE_DEVICES", "");
     explains(&gpu, "", "fixed", &["host-fallback: 10 runs", "region_overrun.c:12", "hides every device"])?;
     gpu.set("OMP_TARGET_OFFLOAD", "mandatory");
@@ -78,8 +91,13 @@ fn without_a_device_the_regions_fall_back_or_the_runtime_aborts() -> Result<()> 
 
 #[test]
 fn on_the_host_device_the_run_that_crashes_is_named_and_its_twin_is_clean() -> Result<()> {
-    let Some(gpu) = solver(FOR_THE_HOST)? else { return Ok(()) };
-    explains(&gpu, "", "", &["target-region: run 7 of the target region at line 12 of main", "SIGSEGV", "field[0:n]: 32 KiB"])?;
+    let Some(gpu) = solver(19, FOR_THE_HOST, OVERRUN)? else { return Ok(()) };
+    explains(
+        &gpu,
+        "",
+        "",
+        &["target-region: run 7 of the target region at line 12 of main", "SIGSEGV", "field[0:n]: 32 KiB"],
+    )?;
     std::fs::rename(gpu.path("run.trace"), gpu.path("bad.trace"))?;
     explains(&gpu, "", "fixed", &["clean: "])?;
     let difference = gpu.offtrace("diff run.trace bad.trace")?.out;

@@ -26,7 +26,9 @@ impl Diagnosis for FallBack {
         let call = now.call;
         match call.view().action() {
             Some(Action::Register) => self.libraries.push(call.clone()),
-            Some(Action::Region) if call.end_ns.is_some() && self.first.is_none() && !call.view().fell_back() => self.refusal = None,
+            Some(Action::Region) if call.end_ns.is_some() && self.first.is_none() && !call.view().fell_back() => {
+                self.refusal = None
+            }
             Some(_) => self.see_later(call),
             None if call.body.result.is_some_and(|status| !status.is_answer() && !is_probe(call.row, status)) => {
                 self.refusal.get_or_insert_with(|| call.clone());
@@ -76,12 +78,23 @@ impl Diagnosis for FallBack {
         };
         let finding = match self.first {
             Some(_) => {
-                let message = format!("{} of target regions fell back to the host, first {place}: {why}", text::count(self.count, "run"));
+                let message = format!(
+                    "{} of target regions fell back to the host, first {place}: {why}",
+                    text::count(self.count, "run")
+                );
                 Finding::observed("host-fallback", Bearing::Lead, message).advise(advice)
             }
             None => {
-                let finding = Finding::observed("offload-refused", Bearing::Cause, format!("the runtime aborts at {place}: {why}"));
-                finding.advise(if advice == MANDATORY { "Offloading is mandatory, so remove that cause." } else { advice })
+                let finding = Finding::observed(
+                    "offload-refused",
+                    Bearing::Cause,
+                    format!("the runtime aborts at {place}: {why}"),
+                );
+                finding.advise(if advice == MANDATORY {
+                    "Offloading is mandatory, so remove that cause."
+                } else {
+                    advice
+                })
             }
         };
         let finding = finding.cite("construct", run.trace, [call]).naming(refusal.map(|(at, _)| at.index));
@@ -95,13 +108,23 @@ impl FallBack {
         let architecture = run.machine().number(0, "architecture")? as u32;
         self.libraries.iter().find_map(|call| {
             let images = call.view().library()?.images.into_iter().map(|image| image_bytes(run, image));
-            let targets: BTreeSet<_> = images.flat_map(|image| Vec::from_iter(images::code(&image).iter().map(|code| code.target))).collect();
+            let targets: BTreeSet<_> =
+                images.flat_map(|image| Vec::from_iter(images::code(&image).iter().map(|code| code.target))).collect();
             if targets.is_empty() || targets.iter().any(|target| target.runs_on(architecture)) {
                 return None;
             }
             let library = words::code_owner(run.trace, call);
-            let finding = Finding::observed("architecture-mismatch", Bearing::Cause, mismatch(run, library, &targets, 0, architecture));
-            Some(finding.show("library", [library.to_owned()]).naming([call.index, construct.index]).advise(rebuild(architecture)))
+            let finding = Finding::observed(
+                "architecture-mismatch",
+                Bearing::Cause,
+                mismatch(run, library, &targets, 0, architecture),
+            );
+            Some(
+                finding
+                    .show("library", [library.to_owned()])
+                    .naming([call.index, construct.index])
+                    .advise(rebuild(architecture)),
+            )
         })
     }
 }

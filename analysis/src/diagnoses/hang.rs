@@ -89,9 +89,10 @@ impl Diagnosis for Hang {
             _ if call.row.verb == Verb::HostFunction => {
                 (format!("a host function of the program, {head}"), HOST_FUNCTION)
             }
-            (_, None) if call.view().action().is_some() => {
-                (format!("{head}: {} does not finish", words::construct(call).unwrap_or("OpenMP's runtime".into())), KERNEL)
-            }
+            (_, None) if call.view().action().is_some() => (
+                format!("{head}: {} does not finish", words::construct(call).unwrap_or("OpenMP's runtime".into())),
+                KERNEL,
+            ),
             (_, None) => (format!("{head}, though no work is in flight: it is stuck in the driver"), DRIVER),
             (Reason::Free, Some(work)) => (format!("{head}: it waits for the whole device, and so for {work}"), FREE),
             (Reason::Load, Some(work)) => {
@@ -116,7 +117,11 @@ impl Diagnosis for Hang {
             .naming([longest.index])
             .show("streams", self.streams(run, &work))
             .show("other threads", words::at_most(MAX_LINES, others))
-            .show_all(if work.is_empty() && call.view().action().is_none() { run.machine().evidence() } else { Vec::new() });
+            .show_all(if work.is_empty() && call.view().action().is_none() {
+                run.machine().evidence()
+            } else {
+                Vec::new()
+            });
         vec![finding.advise(advice)]
     }
 }

@@ -41,7 +41,9 @@ impl Diagnosis for HostPointer {
             (false, None) => return Vec::new(),
         };
         let call = found.as_ref().map(|(queued, _, construct)| construct.as_ref().unwrap_or(&queued.call));
-        let abort = run.aborted_in().map(|_| "the runtime then aborts with \"offloading is mandatory\", which is only an effect".to_owned());
+        let abort = run
+            .aborted_in()
+            .map(|_| "the runtime then aborts with \"offloading is mandatory\", which is only an effect".to_owned());
         let finding = finding.cite("given by", run.trace, call).naming(found.as_ref().map(|found| found.0.call.index));
         vec![finding.naming([at.index]).show("afterwards", abort)]
     }
@@ -58,7 +60,9 @@ fn host_pointer(run: &Run, queued: &Queued, construct: Option<&Call>) -> Option<
         let address = Address(number(bytes));
         let variable = construct.parameters().find(|map| map.base == address && !map.has(map::LITERAL));
         let is_host = (variable.is_some() && address.0 != 0) || looks_like_host(address.0);
-        let name = variable.and_then(|map| map.variable()).map_or(format!("argument {position}"), |name| format!("`{name}`"));
-        (is_host && run.model.allocations.find(address).is_none()).then(|| format!("the host pointer {address} as {name}"))
+        let name =
+            variable.and_then(|map| map.variable()).map_or(format!("argument {position}"), |name| format!("`{name}`"));
+        (is_host && run.model.allocations.find(address).is_none())
+            .then(|| format!("the host pointer {address} as {name}"))
     })
 }

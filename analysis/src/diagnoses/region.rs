@@ -32,7 +32,9 @@ impl Diagnosis for Region {
         if now.call.end_ns.is_none() {
             self.open.extend(run.model.construct(now.call).map(|(construct, number)| (construct.index, number)));
         }
-        if let Some(Work::Kernel(launch)) = now.step.op.work().filter(|_| now.call.body.depth > 0 && now.stamp.is_some()) {
+        if let Some(Work::Kernel(launch)) =
+            now.step.op.work().filter(|_| now.call.body.depth > 0 && now.stamp.is_some())
+        {
             let latest = launch.grid().into_iter().fold(1, u64::saturating_mul);
             let earlier = self.teams.get(&launch.kernel).map(|Teams { latest, earlier }| match earlier {
                 Some(range) => *range.start().min(latest)..=*range.end().max(latest),
@@ -77,13 +79,20 @@ impl Region {
             ),
             false => MAPS.into(),
         };
-        let finding = Finding::observed("target-region", Bearing::Cause, message).doubted(run.machine().uses_mps(device));
-        Some(data(run, finding, &construct).naming([launch.call.index, at.index]).show("earlier", earlier).advise(advice))
+        let finding =
+            Finding::observed("target-region", Bearing::Cause, message).doubted(run.machine().uses_mps(device));
+        Some(
+            data(run, finding, &construct)
+                .naming([launch.call.index, at.index])
+                .show("earlier", earlier)
+                .advise(advice),
+        )
     }
 
     fn crash(&self, run: &Run, call: &Call, signal: i32) -> Option<Finding> {
         let region = words::region(run.trace, call, *self.open.get(&call.index)?)?;
-        let finding = Finding::observed("target-region", Bearing::Cause, format!("{region} dies of {}", words::signal(signal)));
+        let finding =
+            Finding::observed("target-region", Bearing::Cause, format!("{region} dies of {}", words::signal(signal)));
         Some(data(run, finding, call).advise(MAPS))
     }
 }

@@ -112,7 +112,8 @@ fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
     let (machine, device) = (run.machine(), device(call).unwrap_or(0));
     let defect = machine.defects(device).into_iter().next();
     let waited = text::duration(waited_ns(run, call));
-    let under = construct.and_then(words::construct).map(|construct| format!(", under {construct},")).unwrap_or_default();
+    let under =
+        construct.and_then(words::construct).map(|construct| format!(", under {construct},")).unwrap_or_default();
     let sign = defect.as_ref().map(|defect| format!("; {}", defect.what)).unwrap_or_default();
     let message = format!(
         "{}{under} has not returned after {waited}: the driver hangs as it starts, before any work of the program's{sign}",

@@ -206,7 +206,10 @@ impl<'a> Outline<'a> {
 
 /// A region's symbol without its source file's device and inode, which differ between two copies of that file.
 fn stable(symbol: &[u8]) -> &[u8] {
-    symbol.strip_prefix(b"__omp_offloading_").and_then(|rest| rest.splitn(3, |&byte| byte == b'_').nth(2)).unwrap_or(symbol)
+    symbol
+        .strip_prefix(b"__omp_offloading_")
+        .and_then(|rest| rest.splitn(3, |&byte| byte == b'_').nth(2))
+        .unwrap_or(symbol)
 }
 
 impl fmt::Display for Item<'_> {

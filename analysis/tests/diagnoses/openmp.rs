@@ -42,8 +42,18 @@ fn a_faulting_region_is_told_apart_from_its_echoes_and_the_runs_on_the_host() {
         script.offload(id::__tgt_target_kernel, &construct(Some(region), 0), 1);
     }
     let found = finds(&script.pass(), &["target-region", "fault", "host-fallback"]);
-    let run = "run 3 of the target region at line 12 of main (solver.c:12) faults, with 256 teams on 132 multiprocessors";
-    says(&found[0], &[run, "2 runs passed, with 64 to 132 teams", "num_teams(132)", "field[0:n]: 32 KiB", "target data at solver.c:9"]);
+    let run =
+        "run 3 of the target region at line 12 of main (solver.c:12) faults, with 256 teams on 132 multiprocessors";
+    says(
+        &found[0],
+        &[
+            run,
+            "2 runs passed, with 64 to 132 teams",
+            "num_teams(132)",
+            "field[0:n]: 32 KiB",
+            "target data at solver.c:9",
+        ],
+    );
     says(&found[1], &["2 later calls only repeated the error"]);
     says(&found[2], &["4 runs of target regions fell back to the host", "unusable since cuCtxSynchronize"]);
 }
@@ -67,8 +77,12 @@ fn unified(requires: u64, pageable: &str) -> Script {
 
 #[test]
 fn unified_memory_is_blamed_only_where_it_is_required_and_missing_and_something_failed() {
-    let found = finds(&unified(REQUIRES_UNIFIED_MEMORY, "false").fault(), &["unified-memory", "target-region", "fault"]);
-    says(&found[0], &["unified_shared_memory", "PAGEABLE_MEMORY_ACCESS is 0", "host pointer 0x560000001000 as `field[0:n]`"]);
+    let found =
+        finds(&unified(REQUIRES_UNIFIED_MEMORY, "false").fault(), &["unified-memory", "target-region", "fault"]);
+    says(
+        &found[0],
+        &["unified_shared_memory", "PAGEABLE_MEMORY_ACCESS is 0", "host pointer 0x560000001000 as `field[0:n]`"],
+    );
     finds(&unified(REQUIRES_UNIFIED_MEMORY, "true").fault(), &["target-region", "fault"]);
     finds(&unified(REQUIRES_UNIFIED_MEMORY, "false").pass(), &[]);
     finds(&unified(0, "false").fault(), &["target-region", "fault", "host-pointer?"]);

@@ -191,7 +191,10 @@ impl Script {
 
     pub fn launch_grid(&mut self, kernel: u64, blocks: u64, stream: u64, params: &[u64]) -> u64 {
         self.heap.params = bytes(params);
-        self.call_row(calls::cuda::id::cuLaunchKernel.row().unwrap(), &[kernel, blocks, 1, 1, 64, 1, 1, 0, stream, 1, 0])
+        self.call_row(
+            calls::cuda::id::cuLaunchKernel.row().unwrap(),
+            &[kernel, blocks, 1, 1, 64, 1, 1, 0, stream, 1, 0],
+        )
     }
 
     /// Stores an image, and returns the form that it has in a call's arguments.
