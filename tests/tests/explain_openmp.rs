@@ -18,10 +18,19 @@ fn solver(llvm: u32, offload: &str, source: &str) -> Result<Option<Sandbox>> {
         writeln!(std::io::stderr(), "skipped: LLVM {llvm} is not installed; `cargo xtask test` installs it")?;
         return Ok(None);
     }
-    let (mut gpu, tests, driver) = (Sandbox::with_test_driver()?, built::repository().join("tests"), built::driver_folder()?);
-    run(gpu.command(toolchain.join("cc")).env("OFFLOAD", offload).arg(tests.join(source)).args(["-o", "solver"]))?.succeeded()?;
+    let (mut gpu, tests, driver) =
+        (Sandbox::with_test_driver()?, built::repository().join("tests"), built::driver_folder()?);
+    run(gpu.command(toolchain.join("cc")).env("OFFLOAD", offload).arg(tests.join(source)).args(["-o", "solver"]))?
+        .succeeded()?;
     let mut front = gpu.command("cc");
-    front.arg(tests.join("explain/old_names.c")).args(["-shared", "-fPIC", "-o", "libcuda.so", "-Wl,--no-as-needed", "-L"]);
+    front.arg(tests.join("explain/old_names.c")).args([
+        "-shared",
+        "-fPIC",
+        "-o",
+        "libcuda.so",
+        "-Wl,--no-as-needed",
+        "-L",
+    ]);
     run(front.arg(&driver).arg("-lcuda"))?.succeeded()?;
     gpu.set("LD_LIBRARY_PATH", std::env::join_paths([gpu.path(""), driver, toolchain.join("lib")])?);
     gpu.set("OMP_NUM_THREADS", "2");
@@ -77,7 +86,12 @@ fn a_second_context_is_refused_because_libomptarget_has_the_first() -> Result<()
     let Some(mut gpu) = solver(19, FOR_THE_GPU, "explain/own_context.c")? else { return Ok(()) };
     gpu.set("TEST_DRIVER_FAIL", "cuCtxCreate:101");
     gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
-    explains(&gpu, "", "", &["start-up: cuCtxCreate", "allows one context, and libomptarget", "made the primary context on device 0"])
+    explains(
+        &gpu,
+        "",
+        "",
+        &["start-up: cuCtxCreate", "allows one context, and libomptarget", "made the primary context on device 0"],
+    )
 }
 
 #[test]
