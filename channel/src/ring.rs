@@ -7,11 +7,15 @@ use ringbuf::traits::{Consumer, Observer, Producer, Raw};
 use ringbuf::{CachingCons, CachingProd, SharedRb};
 use std::mem::MaybeUninit;
 use std::time::Duration;
+use twox_hash::XxHash3_64;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 const RING_BYTES: usize = 4 << 20;
 const MAX_PART: usize = RING_BYTES / 4;
-const AHEAD: usize = 2048;
+const AHEAD: usize = 512;
+/// Each side remembers this many calls' arguments, of these sizes. An entry's `result` says where, or is -1.
+const REMEMBERED: usize = 4096;
+const REMEMBERED_BYTES: std::ops::RangeInclusive<usize> = 160..=8192;
 const HEADER: usize = size_of::<Header>();
 
 /// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
@@ -25,6 +29,8 @@ pub struct Sender {
     shared: Shared,
     pub board: &'static Board,
     ring: CachingProd<&'static Ring>,
+    /// The hashes of the arguments that the receiver remembers.
+    sent: Box<[u64]>,
 }
 
 pub struct Receiver {
@@ -32,6 +38,7 @@ pub struct Receiver {
     ring: CachingCons<&'static Ring>,
     /// The parts so far of a long record, or a record that wraps around the ring's end.
     joined: Vec<u8>,
+    remembered: std::collections::HashMap<i64, Vec<u8>>,
 }
 
 fn as_bytes(words: &mut [MaybeUninit<u64>]) -> &mut [MaybeUninit<u8>] {
@@ -47,11 +54,11 @@ fn prefetch(record: *const u8, len: usize) {
 
 impl Sender {
     pub(crate) fn new(shared: Shared, slot: &'static Slot) -> Sender {
-        Sender { shared, board: &slot.board, ring: CachingProd::new(&slot.ring) }
+        Sender { shared, board: &slot.board, ring: CachingProd::new(&slot.ring), sent: vec![0; REMEMBERED].into() }
     }
 
     /// Sends one record, whose bytes are `first` and then `second`. Returns false if the recorder has stopped reading.
-    #[inline]
+    #[inline(never)]
     pub fn send(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
         let len = first.len() + second.len();
         if len > MAX_PART {
@@ -78,23 +85,37 @@ impl Sender {
         true
     }
 
-    /// Sends a record of `count` words that `fill` writes in place, and whose header it returns.
-    /// Sends nothing if `fill` declines, or if that would mean waiting or wrapping around.
+    /// Sends an [`Enter`](Kind::Enter), as only a header if the same arguments have been sent lately.
+    /// Programs loop, and every line of the ring that is not written stays in the cache for the program.
     #[inline(always)]
-    pub fn send_words(&mut self, count: usize, fill: impl FnOnce(&mut [u64]) -> Option<Header>) -> Option<()> {
-        let (len, (room, wrapped)) = (HEADER + 8 * count, self.ring.vacant_slices_mut());
-        if 8 * room.len() < len || 8 * (room.len() + wrapped.len()) < RING_BYTES / 2 {
-            return None;
+    pub fn send_entry(&mut self, header: Header, arguments: &[u8]) -> bool {
+        if !REMEMBERED_BYTES.contains(&arguments.len()) {
+            return self.send_quickly(Header { result: -1, ..header }, arguments);
         }
-        // SAFETY: the room is aligned, and shared memory is never uninitialised.
+        let hash = XxHash3_64::oneshot(arguments);
+        let slot = hash as usize % REMEMBERED;
+        let is_known = std::mem::replace(&mut self.sent[slot], hash) == hash;
+        self.send_quickly(Header { result: slot as i64, ..header }, if is_known { &[] } else { arguments })
+    }
+
+    /// The usual case of [`send`](Self::send), in as little code as it can be.
+    #[inline(always)]
+    pub fn send_quickly(&mut self, header: Header, bytes: &[u8]) -> bool {
+        let (words, (room, wrapped)) = ((HEADER + bytes.len()).div_ceil(8), self.ring.vacant_slices_mut());
+        if bytes.len() > MAX_PART || room.len() < words || 8 * (room.len() + wrapped.len()) < RING_BYTES / 2 {
+            return self.send(header, bytes, &[]);
+        }
+        // SAFETY: the room is aligned and long enough, and the index moves past what has just been written.
         unsafe {
             let start = room.as_mut_ptr().cast::<Header>();
-            let header = fill(std::slice::from_raw_parts_mut(start.add(1).cast(), count))?;
-            start.write(Header { len: 8 * count as u32, ..header });
-            prefetch(start.cast(), len);
-            self.ring.advance_write_index(len / 8);
+            start.write(Header { len: bytes.len() as u32, ..header });
+            if !bytes.is_empty() {
+                std::ptr::copy_nonoverlapping(bytes.as_ptr(), start.add(1).cast(), bytes.len());
+            }
+            prefetch(start.cast(), 8 * words);
+            self.ring.advance_write_index(words);
         }
-        Some(())
+        true
     }
 
     #[cold]
@@ -125,13 +146,28 @@ impl Sender {
 
 impl Receiver {
     pub(crate) fn new(slot: &'static Slot) -> Receiver {
-        Receiver { board: &slot.board, ring: CachingCons::new(&slot.ring), joined: Vec::new() }
+        Receiver {
+            board: &slot.board,
+            ring: CachingCons::new(&slot.ring),
+            joined: Vec::new(),
+            remembered: Default::default(),
+        }
     }
 
     /// Takes the records that are in the ring now, and returns their size.
     /// Returns `None` if the process has overwritten the ring with something else.
     pub fn drain(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
         let total = 8 * self.ring.occupied_len();
+        let mut take = |header: Header, bytes: &[u8]| {
+            if header.kind != Kind::Enter || !(0..REMEMBERED as i64).contains(&header.result) {
+                return take(header, bytes);
+            }
+            let remembered = self.remembered.entry(header.result).or_default();
+            if !bytes.is_empty() {
+                bytes.clone_into(remembered);
+            }
+            take(header, remembered);
+        };
         let mut left = total;
         while left > 0 {
             let mut header = [0; HEADER / 8];
@@ -175,7 +211,11 @@ mod tests {
                 for number in 0..30 {
                     let bytes = bytes(number);
                     let (first, second) = bytes.split_at(bytes.len() / 3);
-                    assert!(sender.send(Header { ticks: number as u64, ..Header::default() }, first, second));
+                    assert!(sender.send(
+                        Header { ticks: number as u64, kind: Kind::Piece, ..Header::default() },
+                        first,
+                        second
+                    ));
                 }
             });
             let mut next = 0;
@@ -188,5 +228,17 @@ mod tests {
                 receiver.drain(check).unwrap();
             }
         });
+    }
+
+    #[test]
+    fn repeated_arguments_take_only_a_header_and_arrive_whole() {
+        let (recorder, memory) = Shared::create().unwrap();
+        let mut sender = Shared::map(&memory).unwrap().new_sender().unwrap();
+        let mut receiver = recorder.new_receivers(0).next().unwrap();
+        let sent = [vec![1; 400], vec![2; 400], vec![1; 400], vec![], vec![2; 400]];
+        assert!(sent.iter().all(|arguments| sender.send_entry(Header::default(), arguments)));
+        let mut received = Vec::new();
+        assert_eq!(receiver.drain(|_, bytes| received.push(bytes.to_vec())), Some(5 * HEADER + 800));
+        assert_eq!(received, sent);
     }
 }

@@ -14,12 +14,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// How to copy a launch's parameters.
+#[derive(Clone)]
 pub struct Layout {
     pub id: KernelId,
-    pub params: Vec<(u32, u32)>,
+    pub params: Arc<[(u32, u32)]>,
     pub size: usize,
-    /// The 8-byte words that the parameters do not fill.
-    pub padded: Vec<u32>,
+    /// The parameters leave gaps, or end within a word.
+    pub has_padding: bool,
 }
 
 #[derive(Clone)]
@@ -34,7 +35,7 @@ struct Origin {
 struct Known {
     contexts: FxHashSet<Handle>,
     origins: FxHashMap<Handle, Origin>,
-    layouts: FxHashMap<Handle, Arc<Layout>>,
+    layouts: FxHashMap<Handle, Layout>,
     ids: FxHashMap<Kernel, KernelId>,
 }
 
@@ -50,7 +51,7 @@ pub struct Handles {
 #[derive(Default)]
 pub struct KernelCache {
     epoch: u64,
-    layouts: FxHashMap<Handle, Arc<Layout>>,
+    layouts: FxHashMap<Handle, Layout>,
     /// The contexts and functions that need no adopting.
     familiar: FxHashSet<Handle>,
 }
@@ -69,7 +70,7 @@ impl KernelCache {
         if !self.layouts.contains_key(&function) {
             self.fetch(handles, function);
         }
-        self.layouts.get(&function).map(|layout| &**layout)
+        self.layouts.get(&function)
     }
 
     #[cold]
@@ -93,12 +94,9 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
     };
     let params = kernel.params.clone().unwrap_or_default();
     let size = params.iter().map(|&(offset, size)| (offset + size) as usize).max().unwrap_or(0);
-    let mut filled = vec![false; size.next_multiple_of(8)];
-    params.iter().for_each(|&(offset, size)| filled[offset as usize..][..size as usize].fill(true));
-    let padded =
-        (0..).zip(filled.chunks(8)).filter(|(_, word)| word.contains(&false)).map(|(position, _)| position).collect();
+    let has_padding = params.iter().map(|&(_, size)| size as usize).sum::<usize>() != size.next_multiple_of(8);
     let id = kernel_id(thread, kernel);
-    handles.known.lock().layouts.insert(function, Arc::new(Layout { id, params, size, padded }));
+    handles.known.lock().layouts.insert(function, Layout { id, params: params.into(), size, has_padding });
     true
 }
 

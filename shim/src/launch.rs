@@ -1,4 +1,4 @@
-//! The usual launch, written straight into the ring: a known kernel, and no host memory in play.
+//! The usual launch: a known kernel, and no host memory in play.
 //!
 //! The driver leaves the processor's caches cold, so here the time is in the amount of code. The record is the one that
 //! [`capture`](calls::capture) would make, and anything unusual is left to that.
@@ -6,14 +6,17 @@
 use crate::thread::Thread;
 use crate::{live, stacks};
 use calls::capture::Link;
-use calls::{CallId, Handle, Status};
-use channel::{Header, Kind};
+use calls::{CallId, Handle, StackId, Status};
+use zerocopy::IntoBytes;
 
 /// The positions of `cuLaunchKernel`'s arguments.
 const FUNCTION: usize = 0;
 const PARAMS: usize = 9;
 const EXTRA: usize = 10;
 const WORDS: usize = 11;
+
+/// The size of a thread's buffer, which has room for the parameters of all but the largest kernels.
+pub const BUFFER_WORDS: usize = WORDS + 1 + 512;
 
 /// Makes and records the launch, unless it is unusual.
 ///
@@ -30,23 +33,25 @@ pub unsafe fn try_call(
     if words[PARAMS] == 0 || words[EXTRA] != 0 || session.watch.is_engaged() {
         return None;
     }
-    let stack = stacks::current(thread, id);
     let kernel = thread.kernels.get(&session.handles, Handle(words[FUNCTION]))?;
-    let header = Header { kind: Kind::Enter, call: id.0, thread: thread.id.0, stack: stack.0, ..Header::default() };
-    let fill = |record: &mut [u64]| {
-        let (head, params) = record.split_first_chunk_mut::<{ WORDS + 1 }>()?;
-        head[..WORDS].copy_from_slice(words);
-        head[PARAMS] = Link { offset: 8 * WORDS, len: 8 + kernel.size }.encode();
-        head[WORDS] = kernel.id.0.into();
-        // SAFETY: the caller vouches for the array, and the layout is the driver's own.
-        unsafe { live::gather(words[PARAMS], kernel, params) };
-        (!session.watch.may_point_to_host(params)).then(|| Header { ticks: arch::ticks(), ..header })
-    };
-    thread.sender.send_words(WORDS + 1 + kernel.size.div_ceil(8), fill)?;
-    let status = call();
-    let header = Header { kind: Kind::Exit, ticks: arch::ticks(), result: status.0.into(), ..header };
-    if thread.sender.send_words(0, |_| Some(header)).is_none() {
-        thread.send(header, &[], &[]);
+    let record = thread.launch.get_mut(..WORDS + 1 + kernel.size.div_ceil(8))?;
+    let (head, params) = record.split_first_chunk_mut::<{ WORDS + 1 }>()?;
+    head[..WORDS].copy_from_slice(words);
+    head[PARAMS] = Link { offset: 8 * WORDS, len: 8 + kernel.size }.encode();
+    head[WORDS] = kernel.id.0.into();
+    if kernel.has_padding {
+        params.fill(0);
     }
+    // SAFETY: the caller vouches for the array, and the layout is the driver's own.
+    unsafe { live::gather(words[PARAMS], kernel, params.as_mut_bytes()) };
+    if session.watch.may_point_to_host(params) {
+        return None;
+    }
+    let (len, stack) = (record.len(), stacks::current(thread, id));
+    let record = std::mem::take(&mut thread.launch);
+    thread.enter(id, arch::ticks(), stack, record[..len].as_bytes());
+    thread.launch = record;
+    let status = call();
+    thread.exit(status, arch::ticks(), StackId(0), &[]);
     Some(status)
 }

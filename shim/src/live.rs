@@ -9,7 +9,6 @@ use calls::{Handle, Region, Row};
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use zerocopy::IntoBytes;
 
 /// No kernel has more bytes of parameters. The driver refuses a larger buffer without reading it.
 const MAX_PARAMS: usize = 32 << 10;
@@ -46,21 +45,14 @@ pub unsafe fn number(address: u64, size: usize) -> u64 {
     }
 }
 
-/// Copies a launch's parameters, which `pointers` lead to one by one, to their places in `out`. The rest becomes zero.
+/// Copies a launch's parameters, which `pointers` lead to one by one, to their places in `out`.
 ///
 /// # Safety
 /// `pointers` must be the `kernelParams` of a launch of this kernel.
 #[inline(always)]
-pub unsafe fn gather(pointers: u64, kernel: &Layout, out: &mut [u64]) {
-    kernel.padded.iter().for_each(|&word| out[word as usize] = 0);
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { gather_bytes(pointers, kernel, out.as_mut_bytes()) };
-}
-
-#[inline(always)]
-unsafe fn gather_bytes(pointers: u64, kernel: &Layout, out: &mut [u8]) {
-    for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&kernel.params) {
-        // SAFETY: as for `gather`.
+pub unsafe fn gather(pointers: u64, kernel: &Layout, out: &mut [u8]) {
+    for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&*kernel.params) {
+        // SAFETY: the caller vouches for the pointers.
         unsafe {
             let (value, place) = (number(slot, 8), &mut out[offset as usize..][..size as usize]);
             match size {
@@ -162,7 +154,7 @@ impl Memory for Live<'_> {
             let start = out.len();
             out.resize(start + kernel.size, 0);
             // SAFETY: see `Live`.
-            unsafe { gather_bytes(params, kernel, &mut out[start..]) };
+            unsafe { gather(params, kernel, &mut out[start..]) };
         } else if extra != 0 {
             let (mut buffer, mut len) = (0, 0);
             for key in (extra..).step_by(16) {

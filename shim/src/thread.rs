@@ -21,7 +21,7 @@ pub struct Thread {
     pub session: &'static Session,
     pub id: ThreadId,
     pub board: &'static Board,
-    pub sender: Sender,
+    sender: Sender,
     pub stacks: Stacks,
     pub kernels: KernelCache,
     /// Hashes of recent cheap queries with their answers.
@@ -33,6 +33,7 @@ pub struct Thread {
     /// Spare buffers for a call's arguments and outputs.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
+    pub launch: Box<[u64]>,
 }
 
 /// In `OWN` while the thread is inside the shim, so that calls made from there pass straight through.
@@ -98,6 +99,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
         kernels,
         answers: [[0; 2]; 128],
         driver_calls: 0,
+        launch: [0; crate::launch::BUFFER_WORDS].into(),
         notes,
         input,
         output,
@@ -152,32 +154,46 @@ impl DerefMut for Claim {
 }
 
 impl Thread {
-    #[inline]
     pub fn send(&mut self, header: Header, first: &[u8], second: &[u8]) {
-        if !self.sender.send(Header { thread: self.id.0, ..header }, first, second) {
+        let is_sent = self.sender.send(Header { thread: self.id.0, ..header }, first, second);
+        self.check(is_sent);
+    }
+
+    #[inline(always)]
+    fn check(&self, is_sent: bool) {
+        if !is_sent {
             self.session.give_up("the recorder has stopped responding");
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
-        self.send(Header { kind: Kind::Enter, call: call.0, ticks, stack: stack.0, ..Header::default() }, input, &[]);
+        let header =
+            Header { kind: Kind::Enter, call: call.0, ticks, thread: self.id.0, stack: stack.0, ..Header::default() };
+        let is_sent = self.sender.send_entry(header, input);
+        self.check(is_sent);
     }
 
     /// Closes the innermost open call, after its notes. `stack` counts only if the entry had none.
-    #[inline]
+    #[inline(always)]
     pub fn exit(&mut self, status: Status, ticks: u64, stack: StackId, output: &[u8]) {
         self.send_notes();
-        self.send(
-            Header { kind: Kind::Exit, ticks, stack: stack.0, result: status.0.into(), ..Header::default() },
-            output,
-            &[],
-        );
+        let header = Header {
+            kind: Kind::Exit,
+            ticks,
+            thread: self.id.0,
+            stack: stack.0,
+            result: status.0.into(),
+            ..Header::default()
+        };
+        let is_sent = self.sender.send_quickly(header, output);
+        self.check(is_sent);
     }
 
     #[inline]
     pub fn send_notes(&mut self) {
         if !self.notes.is_empty() {
+            std::hint::cold_path();
             std::mem::take(&mut self.notes).iter().for_each(|note| self.send_value(Kind::Note, note));
         }
     }
