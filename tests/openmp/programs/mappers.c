@@ -1,4 +1,4 @@
-// A `declare mapper`, on one struct and on an array of them.
+// A `declare mapper`, in a data construct and in a region.
 #include "input.h"
 
 struct Vector {
@@ -8,13 +8,11 @@ struct Vector {
 #pragma omp declare mapper(struct Vector v) map(v, v.values[0 : v.length])
 
 void run(void) {
-  struct Vector one = {N, random_values()}, many[3];
-  for (int k = 0; k < 3; k++) many[k] = (struct Vector){N - k, random_values()};
-#pragma omp target enter data map(to : many[0 : 3])
-#pragma omp target map(tofrom : one)
-  for (int k = 0; k < 3; k++)
-    for (int i = 0; i < many[k].length; i++) one.values[i] += many[k].values[i] *= 3;
-#pragma omp target exit data map(from : many[0 : 3])
-  show(one.values);
-  show(many[2].values);
+  struct Vector sum = {N, random_values()}, term = {N - rand() % 9, random_values()};
+#pragma omp target enter data map(to : term)
+#pragma omp target map(tofrom : sum) map(alloc : term)
+  for (int i = 0; i < term.length; i++) sum.values[i] += term.values[i] *= 3;
+#pragma omp target exit data map(from : term)
+  show(sum.values);
+  show(term.values);
 }
