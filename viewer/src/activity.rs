@@ -1,9 +1,10 @@
 //! What a call does, in the few words that fit on a timeline or in a table.
 
 use analysis::Model;
+use calls::omp::Action;
 use calls::op::{Op, Side, Space, Stream, Work};
 use calls::order::{Lane, Order, Residence};
-use calls::{KernelId, ThreadId};
+use calls::{KernelId, Row, Status, ThreadId};
 use format::{Call, Trace, text};
 use std::sync::Arc;
 
@@ -24,6 +25,12 @@ pub enum Activity {
     Alloc {
         space: &'static str,
         bytes: Option<u64>,
+    },
+    /// An OpenMP construct. `place` is its file and line, and a region has its kernel.
+    Construct {
+        directive: &'static str,
+        place: Option<Arc<str>>,
+        kernel: Option<KernelId>,
     },
 }
 
@@ -55,8 +62,22 @@ impl Activity {
                 let sides = transfers.iter().filter_map(|transfer| transfer.to.or(transfer.from));
                 Activity::Transfer { route, bytes: sides.map(|side| side.region.bytes()).reduce(u64::saturating_add) }
             }
-            _ => Activity::Other,
+            _ => Activity::construct(call).unwrap_or(Activity::Other),
         }
+    }
+
+    fn construct(call: &Call) -> Option<Activity> {
+        let construct = call.view().construct()?;
+        let directive = match call.view().action()? {
+            Action::Enter => "enter data",
+            Action::Exit => "exit data",
+            Action::Update => "update",
+            _ => "target",
+        };
+        let place = construct
+            .source()
+            .map(|at| format!("{}:{}", at.file.rsplit('/').next().unwrap_or_default(), at.line).into());
+        Some(Activity::Construct { directive, place, kernel: construct.region.map(|region| region.kernel) })
     }
 
     /// The kernel that a call launches or puts in a graph, without its sizes.
@@ -82,6 +103,9 @@ impl Activity {
             Activity::Kernel { kernel, .. } => Some(trace.kernel_name(*kernel)),
             Activity::Graph => Some("graph".into()),
             Activity::Transfer { route, .. } => Some((*route).into()),
+            Activity::Construct { directive, place: Some(place), .. } => Some(format!("{directive} {place}")),
+            Activity::Construct { kernel: Some(kernel), .. } => Some(trace.kernel_name(*kernel)),
+            Activity::Construct { directive, .. } => Some((*directive).into()),
             Activity::Alloc { .. } | Activity::Other => None,
         }
     }
@@ -103,6 +127,11 @@ impl Activity {
     }
 }
 
+/// Whether a call failed or never returned. An error that only answers a library's question is no failure.
+pub fn is_trouble(row: &Row, result: Option<Status>) -> bool {
+    result.is_none_or(|result| result.is_fault() || !(result.is_answer() || analysis::is_probe(row, result)))
+}
+
 /// Visits the calls that gave a launched graph its nodes. Any other operation has none.
 pub fn visit_nodes(op: &Op, model: &Model, visitor: impl FnMut(&Arc<Call>)) {
     if let Op::Enqueue(Work::Graph(graph)) = op {
@@ -114,7 +143,7 @@ pub fn visit_nodes(op: &Op, model: &Model, visitor: impl FnMut(&Arc<Call>)) {
 pub(crate) fn unqualified(name: &str) -> String {
     let brief = text::brief(name);
     let own = brief.split("::").filter(|part| !part.is_empty() && !part.starts_with(['{', '('])).last();
-    own.unwrap_or(&brief).to_owned()
+    own.unwrap_or(&brief).trim_start_matches("the target ").to_owned()
 }
 
 pub fn space_name(space: Space) -> &'static str {

@@ -1,6 +1,7 @@
 //! A call's arguments as names and values, with each kernel parameter decoded by its type.
 
 use calls::Address;
+use calls::omp::{Construct, Map, map};
 use calls::op::{Launch, Work};
 use format::{Call, Trace};
 use serde_json::Value as Json;
@@ -27,6 +28,8 @@ pub fn of_call(call: &Call) -> Vec<Argument> {
         let is_shown =
             |name: &str| ["kernelParams", "extra", "DimX", "DimY", "DimZ"].iter().any(|end| name.ends_with(end));
         arguments.retain(|argument| !is_shown(&argument.name));
+    } else if call.view().construct().is_some() {
+        arguments.retain(|argument| argument.name != "location" && !argument.name.starts_with("maps"));
     }
     arguments
 }
@@ -48,15 +51,30 @@ fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
             }
             format!("{} more items", items.len() - MAX_ITEMS)
         }
-        Json::String(text) => cut(text),
+        Json::String(text) => cut(text, MAX_VALUE),
         other => other.to_string(),
     };
     let address = value.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Address);
     out.push(Argument { name: name.to_owned(), value, address, guessed: false });
 }
 
-fn cut(text: &str) -> String {
-    if text.chars().count() > MAX_VALUE { format!("{text:.MAX_VALUE$}…") } else { text.to_owned() }
+pub fn cut(text: &str, most: usize) -> String {
+    if text.chars().count() > most { format!("{text:.most$}…") } else { text.to_owned() }
+}
+
+/// What a construct maps, each under its clause.
+pub fn of_construct(construct: &Construct) -> Vec<Argument> {
+    let argument = |map: &Map| {
+        let (name, bytes) =
+            (map.variable().map(|name| cut(name, MAX_VALUE) + " ").unwrap_or_default(), map.range().count() as u64);
+        let value = match bytes {
+            0 if map.has(map::LITERAL) => format!("{name}= {}", map.base),
+            0 => format!("{name}at {}", map.begin),
+            _ => format!("{name}{} at {}", format::text::size(bytes), map.begin),
+        };
+        Argument { name: map.clause().into(), value, address: None, guessed: false }
+    };
+    construct.all_maps().take(MAX_ITEMS).map(argument).collect()
 }
 
 /// A kernel's parameters, each under its position, and its type if the kernel's name tells it.
@@ -94,8 +112,8 @@ fn decode(ty: &str, bytes: &[u8]) -> String {
         (_, 1..=8) if ty.starts_with("unsigned") && !ty.contains('*') => number(bytes).to_string(),
         (_, 1..=8) => format!("{:#x}", number(bytes)),
         _ => {
-            let words: Vec<String> = bytes.chunks(4).take(8).map(|word| format!("{:x}", number(word))).collect();
-            format!("{{{}{}}} {} B", words.join(" "), if bytes.len() > 32 { " …" } else { "" }, bytes.len())
+            let words: Vec<String> = bytes.chunks(4).take(4).map(|word| format!("{:x}", number(word))).collect();
+            format!("{{{}{}}} {} B", words.join(" "), if bytes.len() > 16 { " …" } else { "" }, bytes.len())
         }
     }
 }

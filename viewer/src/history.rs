@@ -135,6 +135,9 @@ pub fn touches(call: &Call, op: &Op, see: &mut impl FnMut(Address, Touch)) {
             }
         }
     }
+    if let Some(construct) = call.view().construct() {
+        construct.all_maps().filter(|map| !map.range().is_empty()).for_each(|map| see(map.begin, Touch::Named));
+    }
     for note in &call.body.notes {
         if let Note::LateWrite(write) = note {
             see(write.region.start, Touch::Changed);

@@ -16,7 +16,7 @@ pub struct Sources {
 
 impl Sources {
     /// Looks where the trace says, and then for ever shorter tails of that path, here and beside the trace.
-    pub fn line(&self, trace: &Path, file: &str, number: u32) -> Option<String> {
+    pub fn line(&self, trace: &Path, file: &str, number: u64) -> Option<String> {
         let mut files = self.files.borrow_mut();
         let lines = files.entry(file.into()).or_insert_with(|| {
             let parts: Vec<_> = Path::new(file).components().collect();

@@ -99,7 +99,7 @@ impl Exporter<'_> {
     /// The captions of a call, and of the work that it queues.
     fn captions(&mut self, call: &Call, activity: &Activity) -> [Caption; 2] {
         let work = activity.name(self.trace);
-        let result = call.body.result.map_or("never returned".into(), |result| result.to_string());
+        let result = call.result_name().unwrap_or("never returned".into());
         let args = serde_json::Value::from(call.view().to_json()).to_string();
         let about_work = [("work", work.clone()), ("size", activity.size())];
         let about_call = [("result", Some(result)), ("args", Some(args))];
@@ -117,8 +117,9 @@ impl Exporter<'_> {
                 annotations,
             }
         };
-        let category = if call.body.result.is_some_and(calls::Status::is_answer) { "call" } else { "failed call" };
-        let name = call.row.short_name();
+        let category = if activity::is_trouble(call.row, call.body.result) { "failed call" } else { "call" };
+        let is_construct = matches!(activity, Activity::Construct { .. });
+        let name = work.as_deref().filter(|_| is_construct).unwrap_or(call.row.short_name());
         [
             caption(category, name, &[&about_call, &about_work]),
             caption("work", work.as_deref().map(text::brief).as_deref().unwrap_or(name), &[&about_work]),

@@ -69,7 +69,9 @@ impl Stats {
             let call = call?;
             let (step, host_ns) = (model.step(&call), call.end_ns.map(|end_ns| end_ns - call.start_ns));
             calls.entry(call.row.id).or_default().add(&Row::one(host_ns));
-            if let Placement::Queued(_) = step.placement {
+            if call.view().action().is_some() {
+                add_work(Activity::of(&call, &step.op, &model), host_ns);
+            } else if let Placement::Queued(_) = step.placement {
                 let device_ns =
                     |timings: &Timings| timings.get(call.index).map(|ran| ran.end.saturating_sub(ran.start));
                 add_work(Activity::of(&call, &step.op, &model), timings.map_or(host_ns, device_ns));
@@ -91,7 +93,7 @@ impl Stats {
             device_times: timings.is_some(),
             kernels: of_kind(|activity| matches!(activity, Activity::Kernel { .. } | Activity::Graph)),
             transfers: of_kind(|activity| matches!(activity, Activity::Transfer { .. })),
-            regions: Vec::new(),
+            regions: of_kind(|activity| matches!(activity, Activity::Construct { .. })),
             calls: ranked(calls.iter().filter_map(|(id, row)| Some((id.row()?.short_name().to_owned(), row)))),
         })
     }

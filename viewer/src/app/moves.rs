@@ -5,6 +5,8 @@ use crate::Spot;
 use crate::history::{self, History};
 use crate::index::{Direction, Index, Kind, Label, Lifetime, Slot, Track};
 use crate::window::Window;
+use calls::omp::Action;
+use calls::op::Verb;
 use std::ops::Range;
 
 /// The first view of a call takes in up to this many calls before it.
@@ -25,7 +27,11 @@ impl App {
 
     fn frame_kernels(&mut self) {
         let (run, index) = (self.run(), self.index());
-        let is_kernel: Vec<bool> = index.labels.iter().map(|label| label.kind() == Kind::Kernel).collect();
+        let is_kernel: Vec<bool> = index
+            .labels
+            .iter()
+            .map(|label| label.kind() == Kind::Kernel || label.row.verb == Verb::Offload(Action::Region))
+            .collect();
         let kernel = |direction| index.find(0..index.len(), direction, &is_kernel);
         let Some((first, last)) = kernel(Direction::Forward).zip(kernel(Direction::Backward)) else {
             return self.window = self.whole();
@@ -46,7 +52,8 @@ impl App {
             }
             lead_ns = next_ns;
         }
-        let tail_ns = (span.end - span.start).clamp(lead_ns / 8, (lead_ns / 2).max(10_000));
+        let length_ns = span.end.min(self.run().end_ns() - self.run().offset_ns).saturating_sub(span.start);
+        let tail_ns = if lead_ns == 0 { length_ns } else { (span.end - span.start).clamp(lead_ns / 8, lead_ns / 2) };
         let times = self.run().on_axis(span.start - lead_ns..span.start.saturating_add(tail_ns));
         self.window = Window::around(times);
     }
@@ -303,28 +310,32 @@ impl App {
         self.jump(self.spot(slot));
     }
 
-    /// The allocations that a call points into, those already freed first.
-    fn pointees(&self, slot: Slot) -> Vec<Lifetime> {
+    /// The allocations that some calls point into, those already freed first.
+    fn pointees(&self, slots: impl Iterator<Item = Slot>) -> Vec<Lifetime> {
         let (index, mut found) = (self.index(), Vec::new());
-        let own = self.run().call(index.call_index(slot)).ok().flatten();
-        for call in own.iter().chain(index.label(slot).nodes.iter().map(|node| &**node)) {
-            let op = call.view().op();
-            let mut see =
-                |address, _| found.extend(index.memory.find(address, slot).filter(|new| !found.contains(new)));
-            history::touches(call, &op, &mut see);
+        for slot in slots {
+            let own = self.run().call(index.call_index(slot)).ok().flatten();
+            for call in own.iter().chain(index.label(slot).nodes.iter().map(|node| &**node)) {
+                history::touches(call, &call.view().op(), &mut |address, _| {
+                    let new = index.memory.find(address, slot).filter(|new| found.iter().all(|(_, old)| old != new));
+                    found.extend(new.map(|new| (new.freed.is_none_or(|freed| freed > slot), new)));
+                });
+            }
         }
-        found.sort_by_key(|lifetime| lifetime.freed.is_none_or(|freed| freed > slot));
-        found
+        found.sort_by_key(|&(is_live, _)| is_live);
+        found.into_iter().map(|(_, lifetime)| lifetime).collect()
     }
 
-    /// Lists the history of the selected call's next pointer. A wait has the pointers of the work that it waits for.
+    /// Lists the history of the selected call's next pointer. A wait has those of the work that it waits for,
+    /// and a construct those of its driver calls.
     pub(super) fn show_next_pointer(&mut self) {
         let Some(slot) = self.slot() else { return };
-        let candidates = [slot].into_iter().chain(self.index().awaited(slot)).map(|slot| self.pointees(slot));
-        let Some(pointees) = candidates.take(8).find(|pointees| !pointees.is_empty()) else {
+        let own = self.pointees([slot].into_iter().chain(self.index().nested(slot)));
+        let pointees = if own.is_empty() { self.pointees(self.index().awaited(slot).into_iter().take(1)) } else { own };
+        if pointees.is_empty() {
             let is_reading = self.run().progress().is_some();
             return self.say(if is_reading { "the trace is still being read" } else { "it points into no allocation" });
-        };
+        }
         let shown =
             self.history.as_ref().and_then(|history| pointees.iter().position(|own| own.made == history.of.made));
         let next = shown.map_or(0, |shown| cycle(shown, pointees.len(), Direction::Forward));

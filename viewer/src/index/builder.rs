@@ -3,6 +3,7 @@
 use super::labels::{Interner, Key};
 use super::{Index, Lane, Slot, Track};
 use crate::activity::{self, Activity};
+use crate::history;
 use analysis::{Model, Step};
 use calls::op::{Op, Scope, Work};
 use calls::order::{Clock, Placement, Stamp};
@@ -63,6 +64,11 @@ impl Builder {
             let slot = self.push(trace, call, id);
             self.note_waits(slot, call, &step, stamp);
             self.index.memory.follow(slot, call, &step.op, &self.model.allocations);
+            if self.model.construct(call).is_some() {
+                history::touches(call, &step.op, &mut |address, _| {
+                    self.index.memory.name(slot, address, &self.model.variables)
+                });
+            }
         }
         if self.timings.len() < self.timings.capacity() / 8 * 7 {
             self.timings.shrink_to_fit();
@@ -176,6 +182,8 @@ impl Builder {
             awaited.stamps().iter().for_each(add);
         } else if let Op::Hold { event, .. } = step.op {
             order.awaited(call.thread, call.view().stream(), Scope::Event(event)).stamps().iter().for_each(add);
+        } else if call.end_ns.is_none() && queued.is_none() && may_wait_for_device(&step.op) {
+            order.unfinished(Some(order.context(call.thread))).stamps().iter().for_each(add);
         } else if let Some(own) = queued.filter(|_| order.lanes().len() > 1) {
             let (ahead, followed) =
                 (order.ahead(call.thread, call.view().stream()), self.followed.entry(own.lane).or_default());
@@ -183,4 +191,9 @@ impl Builder {
             *followed = ahead;
         }
     }
+}
+
+/// These do not promise to wait, so only one that is stuck is taken to.
+fn may_wait_for_device(op: &Op) -> bool {
+    matches!(op, Op::Free(_) | Op::Release { .. } | Op::Load { .. } | Op::Unload(_) | Op::DestroyContext(_))
 }

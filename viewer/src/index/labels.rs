@@ -69,13 +69,14 @@ impl Label {
     }
 
     pub fn is_trouble(&self) -> bool {
-        !self.key.result.is_some_and(Status::is_answer)
+        activity::is_trouble(self.row, self.key.result)
     }
 
     pub fn kind(&self) -> Kind {
         match (&self.key.activity, self.row.verb) {
             (Activity::Kernel { .. } | Activity::Graph, _) => Kind::Kernel,
             (Activity::Transfer { .. }, _) => Kind::Transfer,
+            (_, Verb::Offload(_)) => Kind::Construct,
             (_, Verb::Alloc(_) | Verb::Free | Verb::Unmap | Verb::Unreserve) => Kind::Memory,
             (_, Verb::HoldStream | Verb::HoldContext) => Kind::Wait,
             (_, verb) if verb.is_wait() => Kind::Wait,

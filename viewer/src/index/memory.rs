@@ -1,18 +1,18 @@
-//! Every allocation that a trace ever had, and the device memory in use over time.
+//! Every allocation and mapped variable that a trace ever had, and the device memory in use over time.
 
 use super::Slot;
+use super::places::Places;
 use analysis::Allocations;
 use calls::Address;
+use calls::omp::Variables;
 use calls::op::{GraphOp, Op, Space, Work};
 use format::Call;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The greatest of each so many levels is kept, so that a wide column need not read them all.
 const GROUP: usize = 512;
-
-/// The size of a range as a power of two, then its ends. Sorted so, the ranges that hold an address lie close together.
-type Place = (u32, u64, u64);
 
 /// One allocation, from first to last.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,19 +23,17 @@ pub struct Lifetime {
     pub freed: Option<Slot>,
 }
 
-/// A loop can allocate millions of times, so this is small. `freed` is `made` while it lives.
-#[derive(Clone, Copy)]
+/// A loop can allocate millions of times, so this is small. No call frees in slot 0, so that means "not freed".
 struct Tenant {
-    made: Slot,
     freed: Slot,
     space: Space,
 }
 
 #[derive(Default)]
 pub struct Memory {
-    tenants: BTreeMap<Place, Vec<Tenant>>,
-    /// A bit for each power of two among the places.
-    powers: u64,
+    allocations: Places<Tenant>,
+    /// OpenMP's mapped variables, on the host and on the device.
+    variables: Places<Arc<str>>,
     /// The end of each live allocation, by its start and whether it is only reserved.
     live: BTreeMap<(u64, bool), u64>,
     levels: Vec<(Slot, f32)>,
@@ -43,25 +41,29 @@ pub struct Memory {
     pub peak_bytes: u64,
 }
 
-fn place(range: &Range<u64>) -> Place {
-    ((range.end - range.start).ilog2(), range.start, range.end)
-}
-
 impl Memory {
     /// The allocation that held an address at a call, or that had last held it.
     pub fn find(&self, address: Address, at: Slot) -> Option<Lifetime> {
-        let sized = |power: u32| {
-            let earliest = address.0.saturating_sub(u64::MAX >> (63 - power));
-            self.tenants.range((power, earliest, 0)..=(power, address.0, u64::MAX))
+        let (range, made, &Tenant { freed, space }) = self.allocations.find(address, at)?;
+        Some(Lifetime { range, space, made, freed: (freed > made).then_some(freed) })
+    }
+
+    /// The name and the addresses of the variable there, unless its memory has been allocated anew.
+    pub fn variable(&self, address: Address, at: Slot) -> Option<(&str, Range<u64>)> {
+        let (range, since, name) = self.variables.find(address, at)?;
+        self.find(address, at).is_none_or(|allocation| allocation.made <= since).then_some((name, range))
+    }
+
+    /// Remembers the variable at an address that a call of a construct deals with.
+    pub(super) fn name(&mut self, slot: Slot, address: Address, now: &Variables) {
+        let Some((variable, offset)) = now.find(address).filter(|(variable, _)| !variable.name.is_empty()) else {
+            return;
         };
-        let powers = (0..64).filter(|power| self.powers >> power & 1 == 1);
-        let holders = powers.flat_map(sized).filter(|((_, _, end), _)| address.0 < *end);
-        let latest = holders.filter_map(|(&(_, start, end), tenants)| {
-            let Tenant { made, freed, space } =
-                tenants[tenants.partition_point(|own| own.made <= at).checked_sub(1)?];
-            Some(Lifetime { range: start..end, space, made, freed: (freed != made).then_some(freed) })
-        });
-        latest.max_by_key(|lifetime| lifetime.made)
+        let range = address.0 - offset..Address(address.0 - offset).offset(variable.bytes()).0;
+        if self.variable(address, slot) != Some((&variable.name, range.clone())) {
+            let known = self.variables.tenants_mut(&range).next().filter(|name| ***name == *variable.name).cloned();
+            self.variables.insert(&range, slot, known.unwrap_or_else(|| variable.name.as_str().into()));
+        }
     }
 
     /// The most device memory in use while these calls were made, counting what they began with.
@@ -81,9 +83,7 @@ impl Memory {
         let starts = match op {
             Op::Alloc { region, .. } | Op::Graph(GraphOp::AddNode { work: Work::Alloc(region), .. }) => {
                 if let Some(new) = now.find(region.start).filter(|new| new.made_by == call.index) {
-                    let tenant = Tenant { made: slot, freed: slot, space: new.space };
-                    self.tenants.entry(place(&new.range)).or_insert_with(|| Vec::with_capacity(1)).push(tenant);
-                    self.powers |= 1 << place(&new.range).0;
+                    self.allocations.insert(&new.range, slot, Tenant { freed: Slot(0), space: new.space });
                     self.live.insert((new.range.start, new.space == Space::Reserved), new.range.end);
                 }
                 0..0
@@ -100,8 +100,8 @@ impl Memory {
             false => now.find(Address(start)).is_some_and(|old| old.freed_by == Some(call.index)),
         };
         for ((start, reserved), end) in self.live.extract_if((starts.start, false)..(starts.end, false), is_freed) {
-            let mut tenants = self.tenants.get_mut(&place(&(start..end))).into_iter().flatten();
-            if let Some(tenant) = tenants.rfind(|tenant| (tenant.space == Space::Reserved) == reserved) {
+            let mut tenants = self.allocations.tenants_mut(&(start..end));
+            if let Some(tenant) = tenants.find(|tenant| (tenant.space == Space::Reserved) == reserved) {
                 tenant.freed = slot;
             }
         }

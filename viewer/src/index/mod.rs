@@ -4,6 +4,7 @@ mod builder;
 mod labels;
 mod lane;
 mod memory;
+mod places;
 
 pub use builder::Builder;
 pub use labels::{Kind, Label};
@@ -26,6 +27,9 @@ pub enum Direction {
 
 /// How far past some work to look for the wait that covered it.
 const MAX_WAITS_SEARCHED: usize = 1 << 18;
+
+/// How many calls within one construct to look at.
+const MAX_NESTED: usize = 64;
 
 #[derive(Default)]
 pub struct Index {
@@ -123,6 +127,23 @@ impl Index {
     /// The slots on one side of a slot.
     pub fn beyond(&self, slot: Slot, direction: Direction) -> Range<u32> {
         if direction == Direction::Forward { slot.0 + 1..self.len() } else { 0..slot.0 }
+    }
+
+    /// The OpenMP construct that a call was made within.
+    pub fn construct(&self, slot: Slot) -> Option<Slot> {
+        let label = self.label(slot);
+        let lane =
+            self.lanes.get(&Track::Host { thread: label.key.thread, driver: false }).filter(|_| label.key.depth > 0)?;
+        let earlier = lane.slots[..lane.slots.partition_point(|&own| own < slot)].iter().rev().copied();
+        let outer = earlier.take(MAX_NESTED).find(|&own| self.label(own).key.depth < label.key.depth)?;
+        Some(outer).filter(|&outer| self.span(outer).end >= self.start_ns(slot))
+    }
+
+    /// The first driver calls that were made within a construct.
+    pub fn nested(&self, slot: Slot) -> impl Iterator<Item = Slot> {
+        let lane = self.lanes.get(&Track::Host { thread: self.label(slot).key.thread, driver: true });
+        let slots = lane.map_or(&[][..], |lane| &lane.slots[lane.slots.partition_point(|&own| own <= slot)..]);
+        slots.iter().copied().take(MAX_NESTED).take_while(move |&own| self.construct(own) == Some(slot))
     }
 
     /// When a call's work ran on the device, if that was measured.

@@ -4,7 +4,8 @@
 //! ─ Call 134 · t1 · 0.203629 s ─────────────────────────
 //!  cuGraphLaunch took 4.92 us
 //!  node 1  attend(Plan) <<<1,64>>>, from call 128
-//!    0 +8    0x200230000000 → allocation 123 + 0, freed by call 133
+//!    0 +8    0x200230000000 → allocation 123 + 0 (32 MiB device)
+//!            freed by call 133
 //!  stack   main at ./stale_graph.cu:28
 //!            28 │ cudaGraphLaunch(exec, stream);
 //! ```
@@ -14,18 +15,20 @@ use super::{axis, theme};
 use crate::activity::{self, Activity};
 use crate::app::{App, Target};
 use crate::arguments::{self, Argument};
-use crate::index::{Index, Lifetime, Slot, Track};
+use crate::index::{Index, Kind, Lifetime, Slot, Track};
 use calls::op::Work;
 use format::{Call, text};
+use std::ops::Range;
 
 /// Beside the list, a name is cut to this length, and this many waits, nodes and pointers within structs show.
-const BRIEF_NAME: usize = 120;
+const BRIEF_NAME: usize = 80;
 const BRIEF_WAITS: usize = 4;
 const BRIEF_NODES: usize = 6;
 const BRIEF_POINTERS: usize = 6;
 
 /// This many frames of a stack get their source line.
 const SOURCE_LINES: usize = 4;
+const MAX_SOURCE_LINE: usize = 200;
 
 const LABEL_WIDTH: usize = 10;
 
@@ -67,19 +70,22 @@ impl Detail<'_> {
         let duration = call.end_ns.map(|end_ns| format!(" took {}", text::duration(end_ns - call.start_ns)));
         self.prose
             .add(2, [span(call.row.short_name(), theme::STRONG), span(duration.unwrap_or_default(), theme::FAINT)]);
+        let is_trouble = activity::is_trouble(call.row, call.body.result);
         match call.body.result {
             None if self.app.run().trace.live => _ = self.prose.add(2, [span("» has not returned yet", theme::BAD)]),
             None => {
                 let open_ns = self.app.run().end_ns().saturating_sub(start_ns);
                 self.prose.add(2, [span(format!("» never returned, in {}", text::duration(open_ns)), theme::BAD)]);
             }
-            Some(result) if !result.is_answer() => _ = self.prose.add(2, [span(format!("✗ {result}"), theme::BAD)]),
+            Some(result) if is_trouble => _ = self.prose.add(2, [span(format!("✗ {result}"), theme::BAD)]),
             Some(result) if !result.is_ok() => self.field("result", [span(result.to_string(), theme::PLAIN)], None),
             Some(_) => {}
         }
+        self.construct(call);
         self.work(call);
-        let (pointers, plain): (Vec<_>, Vec<_>) =
-            arguments::of_call(call).into_iter().partition(|argument| self.pointee(argument).is_some());
+        let (pointers, plain): (Vec<_>, Vec<_>) = arguments::of_call(call)
+            .into_iter()
+            .partition(|argument| self.pointee(argument).is_some() || self.variable(argument).is_some());
         pointers.iter().for_each(|argument| self.argument("", argument));
         self.order();
         for note in call.body.notes.iter().filter_map(text::note).take(64) {
@@ -90,7 +96,7 @@ impl Detail<'_> {
             self.field("arguments", plain.into_iter().flat_map(pair), None);
         }
         self.stack(call);
-        if !call.body.result.is_some_and(calls::Status::is_answer) {
+        if is_trouble {
             self.suspect();
         }
     }
@@ -111,6 +117,19 @@ impl Detail<'_> {
     fn field(&mut self, label: &str, pieces: impl IntoIterator<Item = Piece>, target: Option<Target>) {
         let label = span(format!("{label:0$} ", LABEL_WIDTH - 1), theme::FAINT);
         self.prose.add(LABEL_WIDTH, [label].into_iter().chain(pieces)).link(target);
+    }
+
+    /// An OpenMP construct's place in the source, and what it maps.
+    fn construct(&mut self, call: &Call) {
+        let Some(construct) = call.view().construct() else { return };
+        let name = self.slot.map_or("", |slot| self.app.index().label(slot).work_name());
+        let function = construct.source().map(|source| format!(" in {}", source.function)).unwrap_or_default();
+        self.field("construct", [span(name, theme::of(Kind::Construct).bold()), span(function, theme::FAINT)], None);
+        construct.source().into_iter().for_each(|at| _ = self.source_line(at.file, at.line));
+        if call.view().fell_back() {
+            self.field("", [span("the runtime refused it, so it ran on the host", theme::WARNING)], None);
+        }
+        arguments::of_construct(&construct).iter().for_each(|map| self.argument("  ", map));
     }
 
     /// The kernel and its parameters, or those of each node of a graph.
@@ -150,7 +169,7 @@ impl Detail<'_> {
         let Some(Work::Kernel(launch)) = op.work() else { return false };
         let name = trace.kernel_name(launch.kernel);
         let is_cut = name.len() > BRIEF_NAME && !(self.in_full && is_own);
-        let name = if is_cut { format!("{:.BRIEF_NAME$}", text::brief(&name)) } else { name };
+        let name = if is_cut { arguments::cut(&text::brief(&name), BRIEF_NAME) } else { name };
         let shape = Activity::Kernel { kernel: launch.kernel, shape: Some([launch.grid(), launch.block()]) }.size();
         let origin = if is_own { String::new() } else { format!(", from call {}", call.index) };
         let about = span(format!(" {}{origin}", shape.unwrap_or_default()), theme::FAINT);
@@ -185,28 +204,40 @@ impl Detail<'_> {
         lifetime.freed.filter(|&freed| Some(freed) < self.slot)
     }
 
+    fn variable(&self, argument: &Argument) -> Option<(String, Range<u64>)> {
+        let (name, range) = self.app.index().memory.variable(argument.address?, self.slot?)?;
+        Some((name.to_owned(), range))
+    }
+
     fn argument(&mut self, indent: &str, argument: &Argument) {
         let (index, pointee) = (self.app.index(), self.pointee(argument));
         let name = format!("{indent}{:.40}", argument.name);
         let mut pieces =
             vec![span(format!("{name:0$} ", LABEL_WIDTH - 1), theme::FAINT), span(&argument.value, theme::PLAIN)];
-        if let Some((lifetime, address)) = pointee.as_ref().zip(argument.address) {
-            let (size, space) =
-                (text::size(lifetime.range.end - lifetime.range.start), activity::space_name(lifetime.space));
-            let place = format!(" → {} + {}", allocation_name(index, lifetime), address.0 - lifetime.range.start);
-            pieces.extend([span(place, theme::POINTER), span(format!(" ({size} {space})"), theme::FAINT)]);
-            pieces.extend(
-                self.freed(lifetime)
-                    .map(|freed| span(format!(" freed by call {}", index.call_index(freed)), theme::BAD)),
-            );
+        let allocation = pointee.as_ref().map(|own| (allocation_name(index, own), own.range.clone()));
+        if let Some(((name, range), address)) = self.variable(argument).or(allocation).zip(argument.address) {
+            let space = pointee.as_ref().map_or("host", |own| activity::space_name(own.space));
+            pieces.push(span(format!(" → {name} + {}", address.0 - range.start), theme::POINTER));
+            pieces.push(span(format!(" ({} {space})", text::size(range.end - range.start)), theme::FAINT));
         }
+        let freed = pointee.as_ref().and_then(|own| self.freed(own));
         self.prose.add(LABEL_WIDTH, pieces).link(pointee.map(Target::Allocation));
+        if let Some(spot) = freed.map(|freed| self.app.spot(freed)) {
+            self.field("", [span(format!("freed by call {}", spot.call), theme::BAD)], Some(Target::Link(spot)));
+        }
     }
 
     /// Where the call's work went, what it waits for, and what waits for it.
     fn order(&mut self) {
         let (app, index) = (self.app, self.app.index());
         let Some(slot) = self.slot else { return };
+        if let Some(outer) = index.construct(slot) {
+            let pieces = [
+                span(index.label(outer).work_name(), theme::of(Kind::Construct)),
+                span(format!(" (call {})", index.call_index(outer)), theme::FAINT),
+            ];
+            self.field("within", pieces, Some(Target::Link(app.spot(outer))));
+        }
         if let Some(stream) = index.label(slot).stream() {
             let ran = index.ran(slot).map(|ran| {
                 let delay = text::duration(ran.start.saturating_sub(index.start_ns(slot)));
@@ -246,14 +277,17 @@ impl Detail<'_> {
         let (sources, mut shown): (Vec<_>, _) = (sourced.collect(), 0);
         for (position, frame) in run.trace.describe_stack(call.body.stack).into_iter().enumerate() {
             let source = sources.iter().find(|(_, own)| shown < SOURCE_LINES && *own == frame);
-            let line =
-                source.and_then(|((file, number), _)| Some((number, self.app.sources.line(&run.path, file, *number)?)));
+            let source = source.map(|(place, _)| place);
             self.field(if position == 0 { "stack" } else { "" }, [span(frame, theme::PLAIN)], None);
-            if let Some((number, line)) = line {
-                let margin = span(format!("{number:>0$} │ ", LABEL_WIDTH - 1), theme::FAINT);
-                self.prose.add(LABEL_WIDTH + 2, [margin, span(format!("{line:.200}"), theme::STRONG)]);
-                shown += 1;
-            }
+            shown += usize::from(source.is_some_and(|(file, number)| self.source_line(file, u64::from(*number))));
         }
+    }
+
+    /// Returns whether the file is at hand.
+    fn source_line(&mut self, file: &str, number: u64) -> bool {
+        let Some(line) = self.app.sources.line(&self.app.run().path, file, number) else { return false };
+        let margin = span(format!("{number:>0$} │ ", LABEL_WIDTH - 1), theme::FAINT);
+        self.prose.add(LABEL_WIDTH + 2, [margin, span(arguments::cut(&line, MAX_SOURCE_LINE), theme::STRONG)]);
+        true
     }
 }

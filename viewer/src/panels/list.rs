@@ -47,7 +47,8 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) {
             () => span(" ", theme::PLAIN),
         };
         let key = cited.iter().position(|&own| own == spot).map(|key| format!("[{}]", key + 1)).unwrap_or_default();
-        let key = span(format!("{key:0$}", if cited.is_empty() { 0 } else { 3 }), theme::KEY);
+        let key =
+            span(format!("{key:0$}", if cited.is_empty() { 0 } else { 3 + usize::from(area.width >= 44) }), theme::KEY);
         let mut pieces = vec![mark, key, span(format!("{:>digits$} ", spot.call), theme::FAINT)];
         if area.width >= WIDE {
             let time = axis::seconds(app.run().on_axis(index.span(slot)).start, 1000);

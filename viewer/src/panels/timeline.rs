@@ -49,7 +49,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
         if app.runs.len() > 1 { format!("{} {own}", app.runs[run].tag(run)) } else { own.clone() }
     };
     let names: Vec<String> = shown.iter().map(name).collect();
-    let gutter = (area.width / 6).clamp(12, 22);
+    let gutter = (area.width / 6).clamp(14, 22);
     let plot = |rows: Rect| Rect { x: rows.x + gutter, width: rows.width - gutter, ..rows };
     let caption = |buffer: &mut Buffer, rows: Rect, text: &str| {
         put(buffer, Rect { width: gutter - 1, ..rows }, [span(format!(" {text}"), theme::FAINT)]);

@@ -38,6 +38,20 @@ fn the_source_line_shows_if_its_file_lies_beside_the_trace() {
 }
 
 #[test]
+fn a_stuck_free_leads_to_the_kernel_that_it_waits_for() {
+    Viewer::open(&[&sample("free_deadlock")], (160, 40), explain)
+        .shows("waits for collective")
+        .keys("w")
+        .shows("▸stream");
+}
+
+#[test]
+fn the_probes_of_a_healthy_pytorch_run_are_no_errors() {
+    let mut viewer = Viewer::open(&[&sample("pytorch")], (160, 40), explain);
+    viewer.keys("0e").shows("no call failed").lacks("✗").keys("/error\n").shows("result    CUDA_ERROR");
+}
+
+#[test]
 fn waits_lead_across_streams_and_back() {
     let mut viewer = open(|_| {});
     viewer.keys("G").shows("waits for consume (call 4, stream 1)").keys("w").is_on(4).shows("▸stream 1");

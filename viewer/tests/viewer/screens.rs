@@ -3,6 +3,7 @@
 use crate::harness::{Viewer, sample};
 use crate::synthetic::{self, Recording};
 use calls::cuda::id;
+use calls::omp::{Construct, Map, Region, map};
 use format::{Ending, Timings, Trace};
 use insta::assert_snapshot;
 use offtrace_viewer::{Diagnosis, Finding};
@@ -57,6 +58,35 @@ fn streams_show_device_times_once_they_are_measured() {
     let file = std::fs::File::create(Timings::path(&path)).unwrap();
     Timings { spans: spans.into() }.write(&Trace::open(&path).unwrap(), file).unwrap();
     assert_snapshot!("device_times", Viewer::open(&[&path], (100, 24), diagnose).keys(":4\n").screen());
+}
+
+#[test]
+fn openmp_constructs_lie_above_their_driver_calls_and_name_their_variables() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.trace");
+    let (mut recording, host) = (Recording::new(&path), calls::Address(0x7000_0000));
+    recording.kernel(1, "__omp_offloading_fe00_1a2b_main_l12", 1);
+    let (kind, name) = (map::TO | map::PARAMETER, ";field[0:n];solver.c;7;3;;");
+    let construct = Construct {
+        location: ";/src/solver.c;main;12;1;;",
+        devices: 1,
+        region: Some(Region { kernel: calls::KernelId(1), ..Region::default() }),
+        maps: vec![Map { base: host, begin: host, size: 4096, kind, name, components: None }],
+        ..Construct::default()
+    };
+    recording.duration_ns = 22_000;
+    recording.push(calls::omp::id::__tgt_target_kernel, postcard::to_stdvec(&construct).unwrap(), Vec::new());
+    (recording.now_ns, recording.duration_ns, recording.depth) = (1_000, 4_000, 1);
+    recording.alloc(0x10_0000, 1 << 20);
+    recording.call(id::cuMemcpyHtoDAsync_v2, &[0x10_0400, host.0, 4096, 0x100]);
+    recording.launch(1, 0x100, &[0x10_0400]);
+    recording.call(id::cuMemcpyDtoHAsync_v2, &[host.0 + 64, 0x10_0440, 8, 0x100]);
+    recording.end(Ending::Exited(0));
+
+    let mut viewer = Viewer::open(&[&path], (120, 28), diagnose);
+    assert_snapshot!("openmp", viewer.keys("0").screen());
+    viewer.keys("p").shows("History of allocation 1").keys("G").shows("within    target solver.c:12 (call 0)");
+    viewer.shows("0x100440 → field[0:n] + 64 (4 KiB device)").shows("0x70000040 → field[0:n] + 64 (4 KiB host)");
 }
 
 #[test]

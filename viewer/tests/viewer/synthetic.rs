@@ -19,6 +19,7 @@ pub struct Recording {
     pub now_ns: u64,
     /// These apply to the calls that follow. A result of `None` leaves them open.
     pub thread: u32,
+    pub depth: u8,
     pub duration_ns: u64,
     pub result: Option<Status>,
 }
@@ -40,7 +41,7 @@ impl Recording {
         file.lock().unwrap();
         let (writer, batch, result) = (Writer::new(file).unwrap(), Batch::default(), Some(Status::CUDA_SUCCESS));
         let mut recording =
-            Recording { writer, batch, next: CallIndex(0), now_ns: 0, thread: 1, duration_ns: 4_000, result };
+            Recording { writer, batch, next: CallIndex(0), now_ns: 0, thread: 1, depth: 0, duration_ns: 4_000, result };
         recording.context("program", "/opt/solver");
         recording
     }
@@ -55,8 +56,8 @@ impl Recording {
         self.writer.entry(Entry::Fact(Fact::Kernel(KernelId(number), kernel)));
     }
 
-    fn push(&mut self, call: CallId, input: Vec<u8>, output: Vec<u8>) -> Body {
-        let body = Body { call, result: self.result, input, output, ..Body::default() };
+    pub fn push(&mut self, call: CallId, input: Vec<u8>, output: Vec<u8>) -> Body {
+        let body = Body { call, depth: self.depth, result: self.result, input, output, ..Body::default() };
         let end_ns = self.result.map(|_| self.now_ns + self.duration_ns);
         self.batch.push(self.next, ThreadId(self.thread), self.now_ns, end_ns, &body);
         (self.next.0, self.now_ns) = (self.next.0 + 1, self.now_ns + self.duration_ns + 1_000);
