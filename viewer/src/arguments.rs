@@ -72,7 +72,9 @@ pub fn of_construct(construct: &Construct) -> Vec<Argument> {
             0 => format!("{name}at {}", map.begin),
             _ => format!("{name}{} at {}", format::text::size(bytes), map.begin),
         };
-        Argument { name: map.clause().into(), value, address: None, guessed: false }
+        // A map without a size is a pointer into what another construct mapped.
+        let address = (bytes == 0 && !map.has(map::LITERAL)).then_some(map.begin);
+        Argument { name: map.clause().into(), value, address, guessed: false }
     };
     construct.all_maps().take(MAX_ITEMS).map(argument).collect()
 }

@@ -19,6 +19,9 @@ const CACHED_BLOCKS: usize = 2;
 
 const REFRESH_EVERY: Duration = Duration::from_millis(250);
 
+/// A trace that shows no lock is taken for finished once it has not grown for this long.
+const QUIET_FOR_GOOD: Duration = Duration::from_secs(30);
+
 /// Traces are read one at a time: a login node has few cores to spare, and the first rank is then ready sooner.
 static READING: Mutex<()> = Mutex::new(());
 
@@ -51,13 +54,16 @@ pub struct Run {
     builder: Builder,
     reading: Option<(Job<Report>, u32)>,
     blocks: RefCell<Vec<Vec<Call>>>,
+    /// When the file was last looked at, and its size then.
     refreshed: Instant,
+    bytes: u64,
+    grew_unlocked: Option<Instant>,
 }
 
 impl Run {
     /// Opens one of `company` traces, which share the time before the first frame.
     pub fn open(path: &Path, company: usize) -> Result<Run, Error> {
-        let trace = Arc::new(Trace::open(path)?);
+        let (bytes, trace) = (size(path), Arc::new(Trace::open(path)?));
         let end = trace.blocks().last().map_or(0, |block| block.indices().end);
         let first = trace.blocks().partition_point(|block| {
             block.indices().end <= end.saturating_sub(PREVIEW_CALLS.div_ceil(company.max(1) as u64))
@@ -66,7 +72,19 @@ impl Run {
         let problem = read(&mut builder, &trace, |_| true).err().map(|error| error.to_string());
         let reading = (first > 0).then(|| (Run::read_all(path, Some(trace.clone())), 0));
         let (path, blocks, refreshed) = (path.to_owned(), RefCell::default(), Instant::now());
-        Ok(Run { path, trace, offset_ns: 0, problem, generation: 0, builder, reading, blocks, refreshed })
+        Ok(Run {
+            path,
+            trace,
+            offset_ns: 0,
+            problem,
+            generation: 0,
+            builder,
+            reading,
+            blocks,
+            refreshed,
+            bytes,
+            grew_unlocked: None,
+        })
     }
 
     pub(crate) fn index(&self) -> &Index {
@@ -97,6 +115,11 @@ impl Run {
     /// Some of its own times, on the axis that all runs share.
     pub(crate) fn on_axis(&self, times: Range<u64>) -> Range<u64> {
         times.start.saturating_add(self.offset_ns)..times.end.saturating_add(self.offset_ns)
+    }
+
+    /// What to say of a call that is open.
+    pub(crate) fn open_words(&self) -> &'static str {
+        if self.trace.live { "has not returned yet" } else { "never returned" }
     }
 
     /// When the recording began, by its machine's clock.
@@ -133,16 +156,22 @@ impl Run {
         if self.reading.is_some() {
             return self.take_reports();
         }
-        // What is not being written is whole, or ends where it is damaged.
-        if !self.trace.live || self.problem.is_some() {
+        if !(self.trace.live || self.trace.truncated) || self.problem.is_some() {
             return Change::None;
         }
-        let has_fault =
-            |run: &Run| run.index().labels.iter().any(|label| label.key.result.is_some_and(Status::is_fault));
-        let had_fault = has_fault(self);
+        let state = |run: &Run| {
+            let has_fault = run.index().labels.iter().any(|label| label.key.result.is_some_and(Status::is_fault));
+            (run.trace.live, run.trace.marks.len(), has_fault)
+        };
+        let before @ (was_live, ..) = state(self);
         match self.follow() {
-            Ok(_) if self.trace.live && has_fault(self) != had_fault => Change::News,
-            Ok(change) if self.trace.live => change,
+            Ok(change) if self.trace.live || (self.trace.truncated && !was_live) => {
+                if state(self) == before {
+                    change
+                } else {
+                    Change::News
+                }
+            }
             // A recorder rewrites the end of a full trace, and amends open calls as it finishes.
             _ => {
                 self.reading = Some((Run::read_all(&self.path, None), 0));
@@ -157,17 +186,23 @@ impl Run {
             return Ok(Change::Grew);
         }
         // While a job shares the trace, it must stay as it is.
-        let is_due = self.trace.live && self.refreshed.elapsed() >= REFRESH_EVERY;
+        let is_due = self.refreshed.elapsed() >= REFRESH_EVERY;
         let Some(trace) = Arc::get_mut(&mut self.trace).filter(|_| is_due) else { return Ok(Change::None) };
-        let marks = trace.marks.len();
+        let (was_live, bytes) = (trace.live, size(&self.path));
+        let has_grown = std::mem::replace(&mut self.bytes, bytes) != bytes;
         self.refreshed = Instant::now();
         trace.refresh()?;
-        let has_returned = self.builder.close_returned(trace)?;
-        if has_returned {
-            self.blocks.borrow_mut().clear();
+        // On some cluster file systems a lock shows only on its own node, so growth is the only sign of a recorder.
+        if has_grown && !trace.live && (!was_live || self.grew_unlocked.is_some()) {
+            self.grew_unlocked = Some(self.refreshed);
         }
-        // A stall that has ended was no hang.
-        Ok(if trace.marks.len() != marks || (has_returned && marks > 0) { Change::News } else { Change::Grew })
+        trace.live |= trace.truncated && self.grew_unlocked.is_some_and(|when| when.elapsed() < QUIET_FOR_GOOD);
+        if (has_grown || trace.live) && self.builder.close_returned(trace)? {
+            self.blocks.borrow_mut().clear();
+            // A stall that has ended was no hang.
+            return Ok(if trace.marks.is_empty() { Change::Grew } else { Change::News });
+        }
+        Ok(if has_grown || trace.live { Change::Grew } else { Change::None })
     }
 
     fn take_reports(&mut self) -> Change {
@@ -219,4 +254,8 @@ fn read(builder: &mut Builder, trace: &Trace, go_on: impl Fn(u32) -> bool) -> Re
         builder.advance(trace)?;
     }
     Ok(())
+}
+
+fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
 }

@@ -89,7 +89,7 @@ impl App {
             '/' => self.prompt = Some((Prompt::Search, String::new())),
             'f' => self.prompt = Some((Prompt::Filter, String::new())),
             ':' => self.prompt = Some((Prompt::GoTo, String::new())),
-            'F' if self.runs.iter().any(|run| run.trace.live) => {
+            'F' if self.is_live() => {
                 (self.following, self.has_moved) = (!self.following, true);
                 self.select_newest();
             }

@@ -162,9 +162,10 @@ impl App {
     /// Takes in what other threads and recorders have done. Returns whether the screen may have changed.
     pub fn poll(&mut self) -> bool {
         let generations = |app: &App| app.runs.iter().map(|run| run.generation).sum::<u32>();
-        let before = generations(self);
+        let (before, was_live) = (generations(self), self.is_live());
         let change = self.runs.iter_mut().map(Run::poll).max().unwrap_or(Change::None);
         let is_replaced = generations(self) != before;
+        self.following |= self.is_live() && !was_live && !self.has_moved;
         self.wants_diagnosis |= change == Change::News;
         self.filter.iter_mut().chain(&mut self.search).for_each(|query| query.update(&self.runs));
         self.history.take_if(|_| is_replaced);
@@ -176,7 +177,7 @@ impl App {
         if self.following && change != Change::None {
             self.select_newest();
         }
-        self.following &= self.runs.iter().any(|run| run.trace.live);
+        self.following &= self.is_live();
         change != Change::None || searched || diagnosed
     }
 
@@ -195,6 +196,10 @@ impl App {
         let Some(diagnosis) = job.take().pop() else { return false };
         (self.diagnosis, self.diagnosing) = (Some(diagnosis), None);
         true
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.runs.iter().any(|run| run.trace.live)
     }
 
     pub(crate) fn diagnosed(&self) -> Option<&Diagnosis> {

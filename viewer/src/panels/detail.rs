@@ -72,10 +72,10 @@ impl Detail<'_> {
             .add(2, [span(call.row.short_name(), theme::STRONG), span(duration.unwrap_or_default(), theme::FAINT)]);
         let is_trouble = activity::is_trouble(call.row, call.body.result);
         match call.body.result {
-            None if self.app.run().trace.live => _ = self.prose.add(2, [span("» has not returned yet", theme::BAD)]),
             None => {
                 let open_ns = self.app.run().end_ns().saturating_sub(start_ns);
-                self.prose.add(2, [span(format!("» never returned, in {}", text::duration(open_ns)), theme::BAD)]);
+                let seen = if open_ns > 0 { format!(", in {}", text::duration(open_ns)) } else { String::new() };
+                self.prose.add(2, [span(format!("» {}{seen}", self.app.run().open_words()), theme::BAD)]);
             }
             Some(result) if is_trouble => _ = self.prose.add(2, [span(format!("✗ {result}"), theme::BAD)]),
             Some(result) if !result.is_ok() => self.field("result", [span(result.to_string(), theme::PLAIN)], None),

@@ -90,12 +90,12 @@ pub fn in_full(app: &App) -> Prose {
 fn opening(app: &App) -> Prose {
     let mut prose = Prose::default();
     let badge = |text: &str, style: ratatui::style::Style| span(format!(" {text} "), style.bold().reversed());
-    let is_live = app.runs.iter().any(|run| run.trace.live);
+
     let (badge, headline) = match &app.diagnosis {
         None => (badge("…", theme::FAINT), "working out what happened; the keys work meanwhile"),
         Some(Err(error)) => (badge("no diagnosis", theme::WARNING), error.as_str()),
         Some(Ok(diagnosis)) => match diagnosis.outcome {
-            Outcome::Killed if is_live => (badge("● running", theme::GOOD), "nothing has failed so far"),
+            Outcome::Killed if app.is_live() => (badge("● running", theme::GOOD), "nothing has failed so far"),
             Outcome::Clean => (badge("✓ clean", theme::GOOD), diagnosis.headline.as_str()),
             outcome => (badge(&format!("✗ {outcome}"), theme::BAD), diagnosis.headline.as_str()),
         },

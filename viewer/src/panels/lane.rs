@@ -135,7 +135,7 @@ impl<'a> LaneView<'a> {
         let width = usize::from(area.width);
         let is_cut = self.times(position).start < self.app.window.start_ns;
         let (edge, text, fill) = match label.key.result {
-            None => ("»", format!(" {name} never returned "), "»"),
+            None => ("»", format!(" {name} {} ", self.run.open_words()), "»"),
             Some(result) if label.is_trouble() => ("✗", format!(" {name}: {result}"), " "),
             Some(_) => (if is_cut { "‹" } else { "▏" }, name.to_owned(), " "),
         };

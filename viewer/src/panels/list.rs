@@ -143,8 +143,10 @@ fn describe(app: &App, label: &Label, slot: Slot, is_wide: bool) -> Vec<Piece> {
     } else {
         pieces.push(span(label.work_name(), style));
     }
-    let result =
-        label.key.result.map_or(Some("never returned".into()), |result| (!result.is_ok()).then(|| result.to_string()));
+    let result = label
+        .key
+        .result
+        .map_or(Some(app.run().open_words().into()), |result| (!result.is_ok()).then(|| result.to_string()));
     pieces.extend(
         result
             .filter(|_| is_wide)

@@ -57,3 +57,23 @@ fn a_trace_is_followed_while_it_is_written() {
     recording.end(Ending::Exited(1));
     viewer.comes_to_show("9 calls · 159 us").keys("F").shows("nothing is being written").lacks("● live");
 }
+
+#[test]
+fn a_trace_that_grows_is_followed_though_its_lock_does_not_show() {
+    let (written, seen) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let catch_up =
+        || std::io::Write::write_all(&mut seen.reopen().unwrap(), &std::fs::read(written.path()).unwrap()).unwrap();
+    let mut recording = synthetic::two_streams(written.path(), &[]);
+    recording.flush();
+    catch_up();
+    let mut viewer = Viewer::open(&[seen.path()], (120, 40), explain);
+    viewer.shows("truncated");
+
+    recording.launch(1, 0x100, &[0, 0]);
+    recording.flush();
+    catch_up();
+    viewer.comes_to_show("live, following").comes_to_show("running").comes_to_show("─ Call 6 ");
+    recording.end(Ending::Exited(0));
+    catch_up();
+    viewer.comes_to_show("✓ clean").lacks("● live");
+}
