@@ -77,19 +77,7 @@ fn connect() -> std::io::Result<Session> {
     let offered = spawn::offered_recorder().and_then(|socket| greet(socket).ok());
     let (shared, remark) = offered.map_or_else(|| spawn::own_recorder().and_then(greet), Ok)?;
     remark.iter().for_each(|remark| say(remark));
-    let companion = move || {
-        shared.stand_for(Side::Program);
-        loop {
-            shared.pulse(write_error);
-            if let Some(session) = current().filter(|_| shared.lives(Side::Recorder) == Some(false)) {
-                session.give_up("the recorder has died");
-            }
-        }
-    };
-    spawn::without_signals(|| {
-        std::thread::Builder::new().name("offtrace".into()).stack_size(128 << 10).spawn(companion)
-    })
-    .inspect_err(|_| _ = shared.end())?;
+    spawn::thread(companion, Box::into_raw(Box::new(shared)).cast()).inspect_err(|_| _ = shared.end())?;
     while shared.lives(Side::Program).is_none() {
         std::thread::yield_now();
     }
@@ -109,6 +97,20 @@ fn connect() -> std::io::Result<Session> {
         devices_described: AtomicBool::new(false),
         pid: std::process::id(),
     })
+}
+
+/// Stands for the process as long as that lives, and prints what the recorder has to say.
+extern "C" fn companion(shared: *mut c_void) -> *mut c_void {
+    // SAFETY: `connect` has leaked it for this thread.
+    let shared = unsafe { *shared.cast::<Shared>() };
+    shared.stand_for(Side::Program);
+    _ = rustix::thread::set_name(c"offtrace");
+    loop {
+        shared.pulse(write_error);
+        if let Some(session) = current().filter(|_| shared.lives(Side::Recorder) == Some(false)) {
+            session.give_up("the recorder has died");
+        }
+    }
 }
 
 impl Session {

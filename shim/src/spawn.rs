@@ -52,6 +52,14 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Starts a thread that takes no signals. One of `std`'s would first need the loader's lock, which our caller holds
+/// if it is a constructor inside `dlopen`.
+pub fn thread(main: extern "C" fn(*mut c_void) -> *mut c_void, argument: *mut c_void) -> io::Result<()> {
+    // SAFETY: `main` lives as long as the process.
+    let error = without_signals(|| unsafe { libc::pthread_create(&mut 0, std::ptr::null(), main, argument) });
+    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
 struct Launch {
     arguments: [*const libc::c_char; 3],
     environment: Vec<*const libc::c_char>,

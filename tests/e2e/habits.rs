@@ -39,6 +39,14 @@ fn calling_the_driver_from_an_exit_handler() -> Result<()> {
 }
 
 #[test]
+fn making_the_first_call_from_a_constructor_inside_dlopen() -> Result<()> {
+    let gpu = gpu()?;
+    let job = Job::start(gpu.bare("loader")?.arg(built::library("plugin")?))?;
+    job.finish()?.succeeded()?;
+    replays(&gpu, "", clean(1)).map(drop)
+}
+
+#[test]
 fn another_preloaded_library_on_either_side() -> Result<()> {
     for is_first in [true, false] {
         let gpu = gpu()?;
