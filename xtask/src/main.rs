@@ -2,6 +2,7 @@
 
 mod bundle;
 mod demo;
+mod dist;
 mod llvm;
 mod signatures;
 mod tools;
@@ -34,6 +35,8 @@ enum Task {
         /// Run only the workloads whose names contain one of these
         filters: Vec<String>,
     },
+    /// Make a tarball in target/dist that runs on glibc 2.17 and later
+    Dist,
     /// Rewrite the generated signatures from NVIDIA's headers
     Signatures {
         /// The folder with cuda.h and the headers beside it
@@ -47,6 +50,7 @@ fn main() -> Result<()> {
         Task::Test { arguments } => test(&arguments),
         Task::GpuSuite { arguments } => suite(&arguments),
         Task::Bench { filters } => suite(&[vec!["--bench".into()], filters].concat()),
+        Task::Dist => dist::pack(),
         Task::Signatures { include } => signatures::regenerate(&include, &root().join("calls/src/cuda")),
     }
 }
