@@ -78,12 +78,11 @@ fn a_program_that_finds_no_device_fails_as_it_would_untraced() -> Result<()> {
 fn escape_codes_in_a_kernels_name_never_reach_the_terminal() -> Result<()> {
     let (gpu, name) = (gpu()?, "red\u{1b}[31m\u{7}\u{9b}2J\"end");
     let recording = gpu.record("", &format!("named {name}"))?;
-    let commands = ["replay run.trace", "dump run.trace --stacks"];
-    for ran in commands.iter().map(|words| gpu.offtrace(words)).chain([Ok(recording)]) {
+    let commands = ["replay", "replay --json", "dump --stacks", "dump --json", "explain", "explain --json", "stats"];
+    for ran in commands.iter().map(|words| gpu.offtrace(&format!("{words} run.trace"))).chain([Ok(recording)]) {
         let ran = ran?;
         assert!(!(ran.out.clone() + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']), "{ran:?}");
     }
-    assert!(!gpu.offtrace("dump --json run.trace")?.succeeded()?.out.contains('\u{1b}'));
     says(gpu.offtrace("replay run.trace")?.out, "launch 1 of red");
     replays(&gpu, "", json!({"culprit": {"kernel": name}})).map(drop)
 }

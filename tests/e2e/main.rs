@@ -7,6 +7,7 @@ mod endings;
 mod failures;
 mod habits;
 mod hangs;
+mod hostile;
 mod install;
 mod machines;
 mod recording;
