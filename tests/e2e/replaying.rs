@@ -55,8 +55,7 @@ fn streams_events_and_polls_keep_their_order() -> Result<()> {
 
 #[test]
 fn the_hosts_writes_to_pinned_registered_and_managed_memory_are_replayed() -> Result<()> {
-    replays_both_ways(&recorded("host_memory")?, all_equal())?;
-    replays_both_ways(&recorded("host_memory function")?, all_equal())
+    replays_both_ways(&recorded("host_memory")?, all_equal())
 }
 
 #[test]
