@@ -18,6 +18,9 @@ const MAX_SLOTS: u64 = 4096;
 /// How often a running process shows that it is running.
 pub const PULSE: Duration = Duration::from_millis(50);
 
+/// How long an exit waits for storage.
+const LEAVING: Duration = Duration::from_millis(500);
+
 const MESSAGE_BYTES: usize = 16 << 10;
 
 /// What a thread shows of the calls that it does not log.
@@ -67,6 +70,9 @@ struct Control {
     /// One more than the status, or 0.
     exit_status: AtomicU32,
     exit_ticks: AtomicU64,
+    /// The process waits to exit until `saved` is not 0.
+    leaving: AtomicBool,
+    saved: AtomicU32,
     signs: [Sign; 2],
     pulses: AtomicU64,
     heartbeats: AtomicU64,
@@ -187,6 +193,14 @@ impl Shared {
         _ = self.control.exit_ticks.compare_exchange(0, ticks, Release, Relaxed);
     }
 
+    /// Waits, briefly, until the calls so far are in the file: a container or a scheduler may kill the recorder as soon
+    /// as the process has gone. It is safe in a signal handler.
+    pub fn leave(&self) {
+        self.control.leaving.store(true, Release);
+        self.wake_recorder();
+        wait(&self.control.saved, LEAVING);
+    }
+
     /// Waits one [`PULSE`], or less if the recorder has something for `print`.
     pub fn pulse(&self, print: impl FnOnce(&[u8])) {
         wait(&self.control.message_len, PULSE);
@@ -232,6 +246,16 @@ impl Shared {
     pub fn exit(&self) -> Option<(Option<i32>, u64)> {
         let ticks = self.control.exit_ticks.load(Acquire);
         (ticks != 0).then(|| (self.control.exit_status.load(Relaxed).checked_sub(1).map(|status| status as i32), ticks))
+    }
+
+    /// Whether the process has begun to [`leave`](Self::leave) since this was last asked.
+    pub fn take_leaving(&self) -> bool {
+        self.control.leaving.load(Relaxed) && self.control.leaving.swap(false, Acquire)
+    }
+
+    pub fn let_leave(&self) {
+        self.control.saved.store(1, Relaxed);
+        _ = futex::wake(&self.control.saved, futex::Flags::empty(), 1);
     }
 
     /// Whether the process has printed all that it was asked to.

@@ -77,6 +77,7 @@ pub fn serve(socket: UnixStream, started: impl FnOnce(&Path) + Send + 'static) -
         receivers: Vec::new(),
         counted: Vec::new(),
         messages: VecDeque::new(),
+        is_exit_marked: false,
     };
     recorder.run(&process, &settings);
     recorder.finish(&process)
@@ -93,6 +94,7 @@ struct Recorder {
     counted: Vec<u64>,
     /// What the process has yet to be asked to print.
     messages: VecDeque<String>,
+    is_exit_marked: bool,
 }
 
 impl Recorder {
@@ -100,9 +102,15 @@ impl Recorder {
         let (started, mut flushed) = (Instant::now(), Instant::now());
         while self.shared.lives(Side::Program).unwrap_or_else(|| started.elapsed() < START_DEADLINE && process.exists())
         {
+            let is_leaving = self.shared.take_leaving();
             let drained = self.round();
             if self.shared.has_ended() {
                 break;
+            }
+            if is_leaving {
+                let shared = self.shared;
+                self.flush();
+                self.store.then(move || shared.let_leave());
             }
             if let Some(stall) =
                 self.stalls.check(&self.sequence, &self.receivers, self.shared.pulses(), self.clock.now())
@@ -173,6 +181,10 @@ impl Recorder {
         if !more.is_empty() {
             self.store.entry(Entry::Counted(more));
         }
+        if let Some((_, ticks)) = self.shared.exit().filter(|_| !self.is_exit_marked) {
+            self.is_exit_marked = true;
+            self.store.entry(Entry::Mark(Mark::Exiting { at_ns: self.clock.ns(ticks) }));
+        }
         self.store.commit(false);
     }
 
@@ -204,9 +216,6 @@ impl Recorder {
         let (stopped, exit) = (self.shared.has_ended(), self.shared.exit());
         let ending = (!stopped).then(|| process.ending(exit.and_then(|(status, _)| status)));
         self.round();
-        if let Some((_, ticks)) = exit {
-            self.store.entry(Entry::Mark(Mark::Exiting { at_ns: self.clock.ns(ticks) }));
-        }
         let end_ns = self.clock.advance();
         if ending.is_some() {
             for (thread, call, words) in self.stalls.left_open(&self.receivers, self.shared.pulses(), exit.is_some()) {

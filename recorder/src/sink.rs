@@ -116,6 +116,7 @@ impl<'a> Sink<'a> {
                     self.file.sync_data()?;
                 }
             }
+            Item::Then(action) => action(),
             Item::Finish => self.writer.finish()?,
         }
         Ok(())

@@ -30,6 +30,7 @@ pub enum Item {
     Batch(Batch),
     Entry(Entry),
     Commit { durable: bool },
+    Then(Box<dyn FnOnce() + Send>),
     Finish,
 }
 
@@ -136,6 +137,11 @@ impl Store {
     /// Makes all that came before readable. `durable` also makes it survive a reboot, which a hang may end in.
     pub fn commit(&self, durable: bool) {
         self.push(Item::Commit { durable });
+    }
+
+    /// Does something once all that came before has been written.
+    pub fn then(&self, action: impl FnOnce() + Send + 'static) {
+        self.push(Item::Then(Box::new(action)));
     }
 
     /// Waits while storage is behind but making good progress. `now` is the next call's index.

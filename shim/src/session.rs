@@ -193,6 +193,8 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
         session.shared.exiting(Some(status), arch::ticks());
         if session.shared.lives(Side::Recorder) == Some(false) {
             session.give_up("the recorder has died");
+        } else {
+            session.shared.leave();
         }
     }
 }
@@ -223,7 +225,7 @@ extern "C" fn at_load() {
 
 #[unsafe(no_mangle)]
 extern "C" fn exit(status: c_int) -> ! {
-    exiting(status, std::ptr::null_mut());
+    own().into_iter().for_each(|session| session.shared.exiting(Some(status), arch::ticks()));
     let real = doors::look_up(libc::RTLD_NEXT, c"exit");
     // SAFETY: the C library has this function.
     unsafe { std::mem::transmute::<usize, extern "C" fn(c_int) -> !>(real)(status) }

@@ -83,6 +83,23 @@ fn a_program_in_a_container_of_its_own_is_recorded() -> Result<()> {
 }
 
 #[test]
+fn a_container_that_ends_with_its_program_keeps_the_last_calls() -> Result<()> {
+    if !has_namespaces() {
+        return Ok(());
+    }
+    // The wait at exit is short, and a loaded machine can miss it now and then.
+    let has_fault = |_| {
+        let gpu = gpu()?;
+        let mut container = gpu.preloaded("unshare")?;
+        run(container.args(["--map-root-user", "--pid", "--fork", "--mount-proc"]).args(words("wild_write")?))?;
+        anyhow::Ok(!gpu.dump("run.trace --errors")?.is_empty())
+    };
+    let kept = (0..5).map(has_fault).collect::<Result<Vec<bool>>>()?;
+    assert!(kept.iter().filter(|&&kept| kept).count() >= 4, "{kept:?}");
+    Ok(())
+}
+
+#[test]
 fn until_failure_refuses_inside_a_rank_and_works_around_the_launcher() -> Result<()> {
     let gpu = gpu()?;
     let ran = run(gpu.under_record("--until-failure 3", "steps")?.envs([("RANK", "1"), ("WORLD_SIZE", "4")]))?;
