@@ -7,6 +7,7 @@ mod doctor;
 mod dump;
 mod explain;
 mod export;
+mod minimize;
 mod record;
 mod replay;
 mod shim;
@@ -40,6 +41,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Say what went wrong, from the traces alone
     Explain(explain::Arguments),
+    /// Shrink a trace while the same failure remains
+    Minimize(minimize::Arguments),
     /// Browse traces on a timeline
     View(view::Arguments),
     /// Print a trace's calls, one a line
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Minimize(arguments) => minimize::run(arguments),
         Command::Shim => shim::print().map(|()| 0),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Arguments::command(), "offtrace", &mut std::io::stdout());

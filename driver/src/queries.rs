@@ -1,4 +1,4 @@
-//! The questions that offtrace itself asks the driver. None of them changes its state.
+//! The calls that offtrace makes for its own purposes. The shim uses only those that change nothing.
 
 use crate::Driver;
 use calls::cuda::{Kind, id};
@@ -80,6 +80,22 @@ impl Driver {
             self.call(id::cuDevicePrimaryCtxGetState, &[device as u64, &raw mut flags as u64, &raw mut active as u64])
         };
         active != 0
+    }
+
+    pub fn load_text(&self, ptx: &CStr) -> Result<Handle, Status> {
+        self.ask(id::cuModuleLoadData, &[ptx.as_ptr() as u64]).map(Handle)
+    }
+
+    /// Launches a kernel whose only parameter is a 64-bit number, with so many blocks of so many threads.
+    pub fn launch(&self, function: Handle, [blocks, threads]: [u64; 2], stream: u64, number: u64) -> Status {
+        let params = [&raw const number];
+        // SAFETY: the array holds a pointer to the one parameter.
+        unsafe {
+            self.call(
+                id::cuLaunchKernel,
+                &[function.0, blocks, 1, 1, threads, 1, 1, 0, stream, params.as_ptr() as u64, 0],
+            )
+        }
     }
 
     pub fn module_function(&self, module: Handle, name: &CStr) -> Result<Handle, Status> {

@@ -34,16 +34,7 @@ pub struct Checkpoint {
 
 impl Writer {
     pub fn new(file: File) -> io::Result<Writer> {
-        let options = mcap::WriteOptions::new()
-            .profile(format!("{PROFILE}{VERSION}"))
-            .library(concat!("offtrace ", env!("CARGO_PKG_VERSION")))
-            .use_chunks(false)
-            .emit_summary_records(false)
-            .emit_summary_offsets(false)
-            .emit_attachment_indexes(false)
-            .calculate_data_section_crc(false)
-            .calculate_summary_section_crc(false);
-        let container = options.create(file.try_clone()?).map_err(unwrap_io)?;
+        let container = container(&file)?;
         let compressor = zstd::bulk::Compressor::new(LEVEL)?;
         Ok(Writer { file, container, compressor, index: Index::default(), data: Vec::new(), gathered: Vec::new() })
     }
@@ -106,6 +97,9 @@ impl Writer {
         self.index = Index { serial: to.serial, ..Index::default() };
         self.data.clear();
         self.gathered.clear();
+        // After a failed write the container refuses all others. A new one writes the same header again.
+        self.file.rewind()?;
+        std::mem::replace(&mut self.container, container(&self.file)?).into_inner();
         self.file.set_len(to.len)?;
         self.file.seek(SeekFrom::Start(to.len)).map(drop)
     }
@@ -156,4 +150,18 @@ fn unwrap_io(error: mcap::McapError) -> io::Error {
         mcap::McapError::Io(error) => error,
         other => io::Error::other(other),
     }
+}
+
+/// Writes the header at the file's position.
+fn container(file: &File) -> io::Result<mcap::Writer<File>> {
+    let options = mcap::WriteOptions::new()
+        .profile(format!("{PROFILE}{VERSION}"))
+        .library(concat!("offtrace ", env!("CARGO_PKG_VERSION")))
+        .use_chunks(false)
+        .emit_summary_records(false)
+        .emit_summary_offsets(false)
+        .emit_attachment_indexes(false)
+        .calculate_data_section_crc(false)
+        .calculate_summary_section_crc(false);
+    options.create(file.try_clone()?).map_err(unwrap_io)
 }

@@ -1,8 +1,8 @@
 //! Finds the work at fault, by means that keep a race alive for as long as possible.
 
 use crate::plan::{Probe, Stop};
+use crate::runner::Runner;
 use crate::supervisor::Attempt;
-use crate::verdict::Runner;
 use analysis::{Allocation, KernelRun, Model};
 use anyhow::Result;
 use calls::content::Content;
@@ -63,6 +63,15 @@ pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Resul
         Stop::Hang { .. } => true,
         _ => return Ok(None),
     };
+    if let (Some(complaint), Stop::Fault { call, .. }) = (&first.complaint, &first.stop) {
+        let mut located =
+            identify(runner.trace, &Attempt { running: call.iter().copied().collect(), ..first.clone() })?;
+        if let Some(located) = &mut located {
+            (located.culprit.exception, located.culprit.source) =
+                (Some(complaint.what.clone()), complaint.source.clone());
+        }
+        return Ok(located);
+    }
     // With no work in flight the call itself is stuck, and more attempts would show nothing.
     if unfinished(runner.trace, first)?.is_empty() {
         return Ok(None);

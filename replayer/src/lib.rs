@@ -5,14 +5,21 @@
 
 pub mod attempt;
 mod board;
+mod chaos;
 mod culprit;
+pub mod minimize;
 mod plan;
 mod report;
+mod runner;
+mod sanitizer;
+mod search;
 mod supervisor;
 mod timings;
 mod verdict;
 
+pub use chaos::{NUDGES, Nudge};
 pub use culprit::{Culprit, Located};
 pub use plan::Stop;
 pub use report::{Finding, Readbacks, Report};
-pub use verdict::{Options, Progress, replay};
+pub use runner::{Progress, Trial, trial};
+pub use verdict::{Options, replay};

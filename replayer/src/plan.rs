@@ -14,6 +14,13 @@ pub struct Plan {
     pub patience: u32,
     /// Map the recorded pages at their recorded addresses, instead of repeating the allocation calls.
     pub placed: bool,
+    /// Leave the recorded time between calls.
+    pub paced: bool,
+    /// They are too many for a command line, and go in a file of their own.
+    #[serde(skip)]
+    pub nudges: Vec<crate::Nudge>,
+    /// A folder for the bytes of each download.
+    pub save: Option<OsString>,
     pub probe: Probe,
     pub allow_mps: bool,
 }
@@ -30,6 +37,8 @@ pub enum Probe {
     Serial,
     /// Each piece of work is timed.
     Stopwatch,
+    /// Like `Serial`, under compute-sanitizer.
+    Sanitizer,
 }
 
 /// Why an attempt ended.
@@ -62,6 +71,9 @@ pub enum Message {
 }
 
 impl Plan {
+    pub fn nudges_file(&self) -> std::path::PathBuf {
+        std::path::Path::new(&self.folder).join("nudges")
+    }
     /// Where a [`Probe::Stopwatch`] leaves its measurements.
     pub fn durations(&self) -> std::path::PathBuf {
         std::path::Path::new(&self.folder).join("durations")

@@ -34,6 +34,14 @@ pub struct Report {
     pub readbacks: Readbacks,
     pub first_difference: Option<CallIndex>,
     pub located: Option<Located>,
+    /// Some runs were made under chaos.
+    pub is_perturbed: bool,
+    /// The seed of the run that failed.
+    pub seed: Option<u64>,
+    /// The least perturbation that brings the failure about.
+    pub nudges: Vec<crate::Nudge>,
+    /// The call that is held back, and the unordered one that then runs before it.
+    pub race: Option<(CallIndex, CallIndex)>,
     /// Why the failure is only suspected of being the program's.
     pub suspicion: Option<String>,
     /// Why the replay proves nothing: it could not go on, or it failed in a way that may be its own doing.

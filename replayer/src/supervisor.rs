@@ -2,6 +2,7 @@
 
 use crate::board::{Board, Difference, Mapped};
 use crate::plan::{Message, Plan, Probe, Stop};
+use crate::sanitizer::{self, Complaint};
 use anyhow::{Context, Result};
 use calls::CallIndex;
 use format::Trace;
@@ -56,6 +57,7 @@ pub struct Attempt {
     pub dumped: Vec<Running>,
     /// It wrote a core dump, whether or not that could be read.
     pub has_dumped: bool,
+    pub complaint: Option<Complaint>,
     pub forced: u64,
     /// Where in its file the code of an OpenMP region crashed, or 0.
     pub crash_offset: u64,
@@ -82,12 +84,16 @@ pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<
         .stdout(log.try_clone()?)
         .stderr(log)
         .spawn()
-        .context("cannot start the replay")?;
+        .with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let mut watched = Watched { child, folder };
     let stop = watched.watch(&board, progress)?;
     let running = board.running();
     let is_hang = matches!(stop, Stop::Hang { .. });
     let dumped = if matches!(plan.probe, Probe::Dump | Probe::Markers) { watched.dump(is_hang) } else { Vec::new() };
+    if plan.probe == Probe::Sanitizer && !is_hang {
+        watched.wait_until(KILL_WAIT, || false);
+    }
+    let complaint = sanitizer::first_complaint(&std::fs::read_to_string(watched.path("sanitizer")).unwrap_or_default());
     let mut remarks: Vec<String> = board.messages().into_iter().filter_map(|message| message.remark()).collect();
     if !watched.kill() {
         remarks.push(format!(
@@ -98,6 +104,7 @@ pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<
     let durations = std::fs::read(plan.durations()).unwrap_or_default();
     let pair = |[call, ns]: &[[u8; 8]; 2]| (CallIndex(u64::from_le_bytes(*call)), u64::from_le_bytes(*ns));
     Ok(Attempt {
+        complaint,
         has_dumped: watched.path("core").exists(),
         forced: board.forced.load(Relaxed),
         crash_offset: board.crash_offset.load(Relaxed),
@@ -120,7 +127,12 @@ impl Message {
 }
 
 fn command(trace: &Trace, plan: &Plan, folder: &Path) -> Result<Command> {
+    std::fs::write(plan.nudges_file(), serde_json::to_vec(&plan.nudges)?)?;
     let mut command = Command::new(std::env::current_exe()?);
+    if plan.probe == Probe::Sanitizer {
+        command = sanitizer::command(&folder.join("sanitizer"));
+        command.arg(std::env::current_exe()?);
+    }
     command.arg("attempt").arg(serde_json::to_string(plan)?);
     for name in APPLIED_VARIABLES {
         match trace

@@ -1,25 +1,21 @@
-//! Decides which attempts to make, and what they prove. A wrong accusation costs the user a week.
+//! What a replay's runs prove. A wrong accusation costs the user a week.
 
-use crate::culprit;
-use crate::plan::{Plan, Probe, Stop};
+use crate::plan::{Probe, Stop};
 use crate::report::{Finding, Readbacks, Report};
-use crate::supervisor::{self, Attempt};
+use crate::runner::{Progress, Runner};
+use crate::search::{self, Run};
+use crate::supervisor::Attempt;
+use crate::{Nudge, chaos, culprit};
 use analysis::{Failure, Outcome, Recorded};
 use anyhow::{Result, bail};
-use calls::CallIndex;
+use calls::{CallIndex, Class};
 use format::{Ending, Mark, Trace};
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// When a recorded failure does not come back, this many more runs are made, for at most this long.
-const RETRIES: (u32, Duration) = (30, Duration::from_secs(60));
 /// How many plain runs must agree on a download before it is called a mismatch.
 const WITNESSES: usize = 3;
-/// Each new process has its own memory elsewhere, so a collision seldom repeats.
-const COLLISION_RETRIES: u32 = 4;
-
-const PATIENT: u32 = 50;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -30,61 +26,14 @@ pub struct Options {
     /// `None` takes the recording's.
     pub hang_after: Option<Duration>,
     pub placed: bool,
+    /// Perturb each run by another seed.
+    pub chaos: bool,
+    /// Perturb each run by this seed.
+    pub seed: Option<u64>,
+    /// Ranks of a parallel job take different seeds.
+    pub rank: u64,
+    pub sanitize: bool,
     pub allow_mps: bool,
-}
-
-/// Where a replay has got to.
-pub struct Progress<'a> {
-    pub doing: &'a str,
-    pub call: u64,
-}
-
-/// Makes attempts, and carries what each learns about addresses over to the next.
-pub(crate) struct Runner<'a> {
-    pub trace: &'a Trace,
-    plan: Plan,
-    remarks: Vec<String>,
-    progress: &'a mut dyn FnMut(Progress),
-}
-
-impl Runner<'_> {
-    pub fn attempt(&mut self, doing: &str, probe: Probe) -> Result<Attempt> {
-        let mut plan = Plan { probe, ..self.plan.clone() };
-        let mut collisions = 0;
-        loop {
-            let mut attempt =
-                supervisor::run(self.trace, &plan, &mut |call| (self.progress)(Progress { doing, call }))?;
-            let new: Vec<String> = attempt.remarks.drain(..).filter(|remark| !self.remarks.contains(remark)).collect();
-            self.remarks.extend(new);
-            let is_doubtful = attempt.forced > 0 && (attempt.different > 0 || attempt.stop != Stop::Finished);
-            attempt.stop = match attempt.stop {
-                Stop::Moved { call, reason } if !plan.placed => {
-                    if probe == Probe::None {
-                        self.remarks
-                            .push(format!("at call {call} {reason}, so memory was placed at its recorded addresses"));
-                        self.plan.placed = true;
-                    }
-                    plan.placed = true;
-                    continue;
-                }
-                // On a busy GPU a kernel can be so late that the replay makes its writes for it, and it then makes them again.
-                Stop::Finished | Stop::Fault { .. } if is_doubtful && plan.patience < PATIENT => {
-                    (plan.patience, self.plan.patience) = (PATIENT, PATIENT);
-                    continue;
-                }
-                Stop::Collision { .. } if collisions < COLLISION_RETRIES => {
-                    collisions += 1;
-                    continue;
-                }
-                Stop::Moved { call, reason } => Stop::unable(call, reason),
-                Stop::Collision { call } => {
-                    Stop::unable(call, "the host memory that it uses cannot be mapped at its recorded address")
-                }
-                stop => stop,
-            };
-            return Ok(attempt);
-        }
-    }
 }
 
 pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
@@ -100,38 +49,22 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
             if trace.truncated { ": it is truncated before the first" } else { "" }
         );
     }
-    let recorded_limit = trace.context.get("hang_after_ns").and_then(|limit| limit.parse().ok());
-    let hang_after_ns =
-        options.hang_after.map(|limit| limit.as_nanos() as u64).or(recorded_limit).unwrap_or(60_000_000_000);
-    let plan = Plan {
-        trace: path.into(),
-        folder: Default::default(),
-        patience: 1,
-        hang_after_ns,
-        placed: options.placed,
-        probe: Probe::None,
-        allow_mps: options.allow_mps,
-    };
-    let mut runner = Runner { trace, plan, remarks: Vec::new(), progress };
-
+    let mut runner = Runner::new(path, trace, options, progress);
     let expects_failure = !matches!(recorded.outcome(), Outcome::Clean | Outcome::Killed);
-    let (start, mut attempts) = (Instant::now(), Vec::<Attempt>::new());
-    loop {
-        let attempt = runner.attempt(&format!("run {}", attempts.len() + 1), Probe::None)?;
-        let (is_finished, is_unable) = (attempt.stop == Stop::Finished, matches!(attempt.stop, Stop::Unable { .. }));
-        attempts.push(attempt);
-        let may_retry =
-            expects_failure && is_finished && attempts.len() as u32 <= RETRIES.0 && start.elapsed() < RETRIES.1;
-        if is_unable || !options.runs.map_or(may_retry, |runs| (attempts.len() as u32) < runs) {
-            break;
-        }
-    }
+    let runs = search::runs(&mut runner, options, expects_failure)?;
+    let attempts: Vec<Attempt> = runs.iter().map(|run| run.attempt.clone()).collect();
 
     let outcomes: Vec<Outcome> = attempts.iter().map(|attempt| outcome(&recorded, &attempt.stop)).collect();
     let position = |wanted: &dyn Fn(Outcome) -> bool| outcomes.iter().position(|&outcome| wanted(outcome));
     let is_failure = |outcome| matches!(outcome, Outcome::Fault | Outcome::Hang | Outcome::Error);
     let chosen = position(&|outcome| is_failure(outcome) && outcome == recorded.outcome()).or(position(&is_failure));
-    let attempt = attempts[chosen.unwrap_or(attempts.len() - 1)].clone();
+    let Run { mut attempt, seed, nudges, paced } = runs[chosen.unwrap_or(runs.len() - 1)].clone();
+    // What was computed from filled memory says nothing about the recording.
+    if nudges.iter().any(|nudge| matches!(nudge, Nudge::Fill { .. })) {
+        (attempt.same, attempt.different, attempt.differences) = Default::default();
+    }
+    let is_plain = runs.iter().all(|run| run.nudges.is_empty()) && !options.sanitize;
+    (runner.plan.nudges, runner.plan.paced) = (nudges, paced);
     let mut report = Report {
         outcome: outcome(&recorded, &attempt.stop),
         finding: Finding::None,
@@ -141,6 +74,10 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         readbacks: Readbacks { same: attempt.same, different: attempt.different },
         first_difference: attempt.differences.first().map(|difference| difference.call),
         located: None,
+        seed: seed.filter(|_| chosen.is_some() || options.seed.is_some()),
+        nudges: Vec::new(),
+        race: None,
+        is_perturbed: runs.iter().any(|run| run.seed.is_some()),
         timings: None,
         suspicion: None,
         unable: None,
@@ -156,13 +93,18 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
                 Some((*call, format!("the replay's process died of signal {signal}, which the program did not")));
         }
         Stop::Finished if expects_failure => report.outcome = Outcome::NotReproduced,
-        Stop::Finished => judge_downloads(&mut runner, attempts, &mut report)?,
+        Stop::Finished if is_plain => judge_downloads(&mut runner, attempts, &mut report)?,
+        Stop::Finished => {}
+        Stop::Hang { .. } if options.sanitize && report.recorded.outcome() != Outcome::Hang => {
+            report.unable = Some((None, "it hangs under the sanitizer, which runs kernels one at a time".into()));
+        }
         _ => judge_failure(&mut runner, &attempt, &mut report)?,
     }
     if report.unable.is_some() {
         (report.outcome, report.failed) = (Outcome::NotReproduced, 0);
     }
     if options.timings && report.unable.is_none() {
+        (runner.plan.nudges, runner.plan.paced) = Default::default();
         let durations = runner.attempt("timing", Probe::Stopwatch)?.durations;
         report.timings = Some(crate::timings::lay_out(trace, durations)?);
     }
@@ -228,6 +170,9 @@ fn judge_failure(runner: &mut Runner, attempt: &Attempt, report: &mut Report) ->
             Some((_, Ending::Exited(_) | Ending::Executed)) => "the program ended without waiting for that work".into(),
             _ => "the program was killed before it waited for that work, and might yet have released it".into(),
         }),
+        Stop::Hang { ref waiting, .. } if let Some(call) = held_back(trace, waiting, attempt.reached)? => {
+            Some(format!("the replay was holding back call {call} of another thread, which might have ended the wait"))
+        }
         _ => unfaithful(trace, &report.recorded, attempt.reached),
     };
     if let Some(doubt) = doubt {
@@ -235,11 +180,20 @@ fn judge_failure(runner: &mut Runner, attempt: &Attempt, report: &mut Report) ->
         report.unable = Some((None, format!("{what}, but {doubt}")));
         return Ok(());
     }
-    if let Some(call) = report.first_difference {
+    // Under a perturbation, downloads that differ are an effect of the same race.
+    if let Some(call) = report.first_difference.filter(|_| runner.plan.nudges.is_empty()) {
         report.suspicion = Some(format!("the download of call {call} had already differed from the recording"));
     }
-    let rarity = report.runs.div_ceil(report.failed.max(1));
+    let is_caused = !runner.plan.nudges.is_empty() && (report.seed.is_none() || search::reduce(runner, &attempt.stop)?);
+    let rarity = if is_caused { 1 } else { report.runs.div_ceil(report.failed.max(1)) };
     report.located = culprit::locate(runner, attempt, rarity)?;
+    if is_caused {
+        report.nudges = runner.plan.nudges.clone();
+        if let [Nudge::Hold { call, .. } | Nudge::Starve { call, .. }] = report.nudges[..] {
+            let culprit = report.located.as_ref().map(|located| located.culprit.call.index);
+            report.race = chaos::overtaker(trace, call, culprit)?.map(|overtaker| (call, overtaker));
+        }
+    }
     report.finding = Finding::Failed(attempt.stop.clone());
     Ok(())
 }
@@ -257,4 +211,21 @@ fn unfaithful(trace: &Trace, recorded: &Recorded, reached: CallIndex) -> Option<
         .first()
         .map(|name| format!("the program could call {name}, which offtrace does not record"));
     uncaptured.or(pageable).or(unknown)
+}
+
+/// A call that a thread which is not waiting would have made next, had the recorded order let it.
+fn held_back(trace: &Trace, waiting: &[CallIndex], reached: CallIndex) -> Result<Option<CallIndex>> {
+    let mut stuck = Vec::new();
+    for call in trace.calls() {
+        let call = call?;
+        stuck.extend(waiting.contains(&call.index).then_some(call.thread));
+        if call.index > reached
+            && !stuck.contains(&call.thread)
+            && call.row.class == Class::Replayed
+            && call.row.verb.is_work()
+        {
+            return Ok(Some(call.index));
+        }
+    }
+    Ok(None)
 }

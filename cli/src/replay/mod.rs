@@ -1,5 +1,6 @@
 //! `offtrace replay`.
 
+mod cause;
 mod json;
 mod prose;
 
@@ -22,6 +23,15 @@ pub struct Arguments {
     /// Replay this many times [default: once, and again if a recorded failure does not come back]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
+    /// Perturb each run as CUDA's rules allow: hold streams back, starve threads, crowd the GPU, fill fresh memory
+    #[arg(long)]
+    chaos: bool,
+    /// Perturb every run as the run with this seed was
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Run the trace under compute-sanitizer
+    #[arg(long, conflicts_with_all = ["chaos", "seed", "timings"])]
+    sanitize: bool,
     /// A call hangs once it has waited this much longer than its work took when recorded [default: as recorded]
     #[arg(long, value_name = "SECS", value_parser = recorder::parse_seconds)]
     hang_after: Option<Duration>,
@@ -42,6 +52,14 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let path = &arguments.file;
     let options = Options {
+        chaos: arguments.chaos,
+        seed: arguments.seed,
+        sanitize: arguments.sanitize,
+        rank: channel::variable::RANK
+            .iter()
+            .find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok())
+            .unwrap_or(0)
+            .into(),
         timings: arguments.timings,
         runs: arguments.runs,
         hang_after: arguments.hang_after,

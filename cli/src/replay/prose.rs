@@ -91,6 +91,9 @@ fn next(file: &str, report: &Report) -> Option<String> {
     let around =
         |call: CallIndex| format!("offtrace dump {file} --from {} --to {} --stacks", call.0.saturating_sub(10), call.0);
     Some(match (&report.located, &report.finding, &report.unable) {
+        _ if let Some(seed) = report.seed.filter(|_| report.failed > 0) => {
+            format!("offtrace replay {file} --seed {seed}")
+        }
         (Some(located), ..) => around(located.culprit.call.index),
         (_, Finding::Mismatch(call), _) | (_, _, Some((Some(call), _))) => around(*call),
         _ if report.outcome == Outcome::NotReproduced && report.unable.is_none() => {
@@ -180,6 +183,7 @@ impl Page<'_> {
             }
             _ => {}
         }
+        self.field("cause", super::cause::sentence(trace, report));
         self.field("suspected", report.suspicion.iter().map(|why| format!("because {why}")));
         if report.unable.is_none() {
             let kinds = report
@@ -188,10 +192,12 @@ impl Page<'_> {
                 .map(|(outcome, runs)| format!("{runs} {outcome}"))
                 .collect::<Vec<_>>()
                 .join(", ");
+            let chaos = if report.is_perturbed { " with chaos" } else { "" };
+            let seed = report.seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
             let kinds = if report.outcomes.len() > 1 { format!(" ({kinds})") } else { String::new() };
             self.field(
                 "replay",
-                [format!("failed {} of {}{kinds}", report.failed, text::count(report.runs.into(), "run"))],
+                [format!("failed {} of {}{chaos}{kinds}{seed}", report.failed, text::count(report.runs.into(), "run"))],
             );
         }
         let (same, different) = (report.readbacks.same, report.readbacks.different);

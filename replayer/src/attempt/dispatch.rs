@@ -40,11 +40,13 @@ struct Dispatcher {
     /// The jobs that had not returned when the latest one started, by their recorded ends.
     returning: BTreeMap<(u64, u64), (ThreadId, Arc<AtomicU64>)>,
     jobs: u64,
+    /// The latest start or return of a job so far.
+    busy_until_ns: u64,
 }
 
 pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
     let (model, workers, threads, returning) = Default::default();
-    let mut dispatcher = Dispatcher { shared, model, workers, threads, returning, jobs: 0 };
+    let mut dispatcher = Dispatcher { shared, model, workers, threads, returning, jobs: 0, busy_until_ns: 0 };
     // After a fault every call only repeats the error.
     let last_ns = match &shared.survey.recorded.failure {
         Some(Failure::Fault(call, _)) => call.end_ns,
@@ -76,7 +78,13 @@ pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
     dispatcher.workers.clear();
     dispatcher.threads.drain(..).for_each(|thread| _ = thread.join());
     let oldest_ns = dispatcher.model.oldest_ns(&dispatcher.model.order.unfinished(None)).unwrap_or(now_ns);
-    Worker::new(shared).drain(shared.plan.hang_after_ns.saturating_add(now_ns.saturating_sub(oldest_ns)))
+    Worker::new(shared).drain(
+        shared
+            .plan
+            .hang_after_ns
+            .saturating_add(now_ns.saturating_sub(oldest_ns))
+            .saturating_add(shared.nudges.delay_ns),
+    )
 }
 
 impl Dispatcher {
@@ -120,7 +128,12 @@ impl Dispatcher {
         let span_ns = call.end_ns.unwrap_or(call.start_ns).saturating_sub(oldest_ns.unwrap_or(call.start_ns));
         let may_compile =
             oldest_ns.is_none() && call.end_ns.is_some() && view.action() != Some(calls::omp::Action::Region);
-        let budget_ns = shared.plan.hang_after_ns.saturating_add(span_ns).max(if may_compile { COMPILE_NS } else { 0 });
+        let budget_ns = shared
+            .plan
+            .hang_after_ns
+            .saturating_add(span_ns)
+            .saturating_add(shared.nudges.delay_ns)
+            .max(if may_compile { COMPILE_NS } else { 0 });
         let placement = step.placement;
         let lane = if let Placement::Queued(stamp) = placement { Some(stamp.lane) } else { None };
         let is_captured = matches!(placement, Placement::Captured(_));
@@ -128,13 +141,15 @@ impl Dispatcher {
 
         let mut after = Vec::new();
         while let Some(entry) = self.returning.first_entry().filter(|entry| entry.key().0 <= call.start_ns) {
-            let ((_, number), (thread, returned)) = entry.remove_entry();
+            let ((end_ns, number), (thread, returned)) = entry.remove_entry();
+            self.busy_until_ns = self.busy_until_ns.max(end_ns);
             after.extend((thread != call.thread).then_some((returned, number + 1)));
         }
         let (thread, end_ns, number) = (call.thread, call.end_ns, self.jobs);
+        let think_ns = call.start_ns.saturating_sub(std::mem::replace(&mut self.busy_until_ns, call.start_ns));
         let worker = self.worker(&call)?;
         let returned = worker.returned.clone();
-        worker.waiting.push(Job { call, number, after, budget_ns, span_ns, lane, is_captured, capturing });
+        worker.waiting.push(Job { call, number, after, budget_ns, span_ns, think_ns, lane, is_captured, capturing });
         self.returning.extend(end_ns.map(|end_ns| ((end_ns, number), (thread, returned))));
         self.jobs += 1;
         if self.jobs.is_multiple_of(HANDFUL) {

@@ -32,6 +32,26 @@ fn compare(shared: &Shared) -> Result<(), String> {
             remark(format!("it was recorded on {name:.80}, and replayed on {}", device.name));
         }
     }
+    let memory: u64 = shared
+        .survey
+        .devices
+        .iter()
+        .filter_map(|&ordinal| devices.get(ordinal as usize))
+        .map(|device| device.memory)
+        .sum();
+    // A graph's allocations and repeated mappings are counted in full, so the recording's own GPU vouches for any as large.
+    let had = shared
+        .survey
+        .devices
+        .iter()
+        .filter_map(|ordinal| context.get(&format!("device.{ordinal}.memory"))?.parse::<u64>().ok());
+    if memory > 0 && shared.survey.peak_bytes > memory && had.fold(0, u64::saturating_add) > memory {
+        return Err(format!(
+            "the trace needs {} of GPU memory, and this machine has too little: {}",
+            text::size(shared.survey.peak_bytes),
+            text::size(memory)
+        ));
+    }
     if let Some((then, now)) =
         context.get("driver.cuda").zip(shared.driver.version()).filter(|(then, now)| *then != now)
     {

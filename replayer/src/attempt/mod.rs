@@ -7,6 +7,7 @@ mod handles;
 mod host;
 mod machine;
 mod markers;
+mod nudges;
 mod offload;
 mod placed;
 mod stopwatch;
@@ -16,13 +17,15 @@ mod worker;
 mod writes;
 
 use crate::board::{Board, Mapped};
-use crate::plan::{Message, Plan, Stop};
+use crate::plan::{Message, Plan, Probe, Stop};
 use anyhow::Result;
 use driver::Driver;
 use format::Trace;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, Signal};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use survey::Level;
 
 /// What all the threads of an attempt share. It lives until the process is killed.
@@ -31,6 +34,7 @@ struct Shared {
     trace: Trace,
     survey: survey::Survey,
     level: Level,
+    nudges: nudges::Nudges,
     driver: Driver,
     board: &'static Board,
     turns: turns::Turns,
@@ -44,9 +48,14 @@ struct Shared {
     machine_checked: std::sync::Once,
 }
 
+/// The sanitizer finishes its report only when its program exits.
+static MUST_EXIT: AtomicBool = AtomicBool::new(false);
+
 /// The whole life of an attempt's process. Its standard input is the board, and `plan` is what the supervisor wrote.
 pub fn main(plan: &str) -> Result<()> {
-    let plan: Plan = serde_json::from_str(plan)?;
+    let mut plan: Plan = serde_json::from_str(plan)?;
+    plan.nudges = serde_json::from_slice(&std::fs::read(plan.nudges_file())?)?;
+    MUST_EXIT.store(plan.probe == Probe::Sanitizer, Relaxed);
     let board: &'static Board = Box::leak(Box::new(Mapped::open(std::io::stdin())?));
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // The driver aborts after its core dump, and one of this process would only waste time and space.
@@ -74,6 +83,7 @@ fn prepare(plan: Plan, board: &'static Board) -> Result<&'static Shared, Stop> {
     Ok(Box::leak(Box::new(Shared {
         placed: plan.placed.then(|| Mutex::new(placed::Placed::new(&survey.addresses))),
         callbacks: callbacks::Callbacks::new(std::mem::take(&mut survey.callbacks)),
+        nudges: nudges::Nudges::new(&plan.nudges),
         offload,
         level,
         plan,
@@ -99,6 +109,9 @@ fn say(board: &Board, message: Message) {
 /// Reports how the attempt ended. The supervisor takes the first such report, and kills the process.
 fn end(board: &Board, stop: Stop) -> ! {
     say(board, Message::Stop(stop));
+    if MUST_EXIT.load(Relaxed) {
+        std::process::exit(0);
+    }
     loop {
         std::thread::park();
     }

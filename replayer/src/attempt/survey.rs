@@ -20,6 +20,8 @@ pub struct Survey {
     /// The runs of each host function, in order.
     pub callbacks: FxHashMap<Ticket, VecDeque<Run>>,
     pub devices: BTreeSet<i32>,
+    /// The most device memory that the program held at once, on all devices together.
+    pub peak_bytes: u64,
     /// The program made driver calls outside OpenMP's.
     pub has_own_driver_calls: bool,
     /// For each OpenMP device that was used, whether driver calls were made under any of its constructs.
@@ -43,10 +45,13 @@ impl Survey {
     pub fn read(trace: &Trace) -> Result<Survey, format::Error> {
         /// No machine has more steps of memory, and a trace that claims so must not take all of ours.
         const MAX_STEPS: usize = 1 << 20;
-        let mut survey = Survey::default();
+        let (mut survey, mut model) = (Survey::default(), analysis::Model::default());
         let recorded = Recorded::read(trace, |call| {
             survey.last_calls.insert(call.thread, call.index);
             survey.follow_offload(call);
+            if !call.row.verb.is_work() {
+                model.step(call);
+            }
             for note in &call.body.notes {
                 if let Note::PrimaryContext { device, .. } = note {
                     survey.devices.insert(*device);
@@ -83,7 +88,7 @@ impl Survey {
         })?;
         let exited = matches!(trace.end, Some((_, Ending::Exited(_) | Ending::Executed)))
             && !matches!(recorded.failure, Some(Failure::Hang(..)));
-        Ok(Survey { recorded, exited, ..survey })
+        Ok(Survey { recorded, exited, peak_bytes: model.allocations.device_bytes().1, ..survey })
     }
 
     fn follow_offload(&mut self, call: &Call) {

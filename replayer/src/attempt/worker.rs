@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 pub struct Job {
     pub call: Call,
@@ -27,6 +28,8 @@ pub struct Job {
     pub budget_ns: u64,
     /// How long the work that it could wait for had been queued, when it returned in the recording.
     pub span_ns: u64,
+    /// How long nothing had been called before it.
+    pub think_ns: u64,
     /// The stream that it queues work in.
     pub lane: Option<Lane>,
     pub is_captured: bool,
@@ -40,6 +43,18 @@ pub(super) struct Worker {
     arguments: Arguments,
     staging: Staging,
     stopwatch: Stopwatch,
+}
+
+/// At the recorded pace, a longer pause than this is cut short. The GPU has long been idle by then.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Sleeping overshoots by more than most gaps between calls.
+fn pause(time: Duration) {
+    let end = Instant::now() + time;
+    std::thread::sleep(time.saturating_sub(Duration::from_micros(200)));
+    while Instant::now() < end {
+        std::hint::spin_loop();
+    }
 }
 
 /// The seats of workers that have ended.
@@ -69,6 +84,9 @@ impl Worker {
         for job in queue.into_iter().flatten() {
             turns.wait(&turns.started, job.number);
             job.after.iter().for_each(|(counter, value)| turns.wait(counter, *value));
+            if self.shared.plan.paced {
+                pause(Duration::from_nanos(job.think_ns).min(LONGEST_PAUSE));
+            }
             self.shared.board.position.store(job.call.index.0, Relaxed);
             if let Err(stop) = self.perform(&job) {
                 end(self.shared.board, stop);
@@ -125,8 +143,12 @@ impl Worker {
             built => built?,
         }
         if is_made {
+            shared.nudges.before(shared, job, &op);
             let status = self.make(job, &op)?;
             self.judge(call, status)?;
+            if status.is_ok() && call.succeeded() {
+                shared.nudges.after(shared, job, &op)?;
+            }
         }
         shared.writes.after(shared, job, &self.staging)
     }
@@ -193,7 +215,9 @@ impl Worker {
             _ if status.is_fault() => {}
             Probe::Markers => shared.markers.write(shared, call.index, lane, stream, false),
             Probe::Stopwatch => self.stopwatch.stop(shared, call.index, stream),
-            Probe::Serial if status.is_ok() => return Ok(driver.tell(id::cuStreamSynchronize, &[stream])),
+            Probe::Serial | Probe::Sanitizer if status.is_ok() => {
+                return Ok(driver.tell(id::cuStreamSynchronize, &[stream]));
+            }
             _ => {}
         }
         Ok(status)

@@ -85,8 +85,9 @@ impl Writes {
             HELPER.call_once(|| _ = std::thread::spawn(move || self.help_waits(shared)));
             self.waits.lock().push((
                 Instant::now()
-                    + ((Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience)
-                        .min(Duration::from_nanos(job.budget_ns / 2)),
+                    + ((Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience
+                        + Duration::from_nanos(shared.nudges.delay_ns))
+                    .min(Duration::from_nanos(job.budget_ns / 2)),
                 call.clone(),
             ));
         }
@@ -106,6 +107,14 @@ impl Writes {
     pub(super) fn compare(&self, shared: &Shared, call: &Call, staging: &Staging) -> Result<(), Stop> {
         for note in &call.body.notes {
             let &Note::Download { region, digest, issued } = note else { continue };
+            if let Some(folder) = &shared.plan.save {
+                let bytes = shared
+                    .host
+                    .with_runs(staging, region, |runs| runs.collect::<Vec<_>>().concat())
+                    .unwrap_or_default();
+                std::fs::write(std::path::Path::new(folder).join(call.index.to_string()), bytes)
+                    .map_err(|error| Stop::unable(call.index, error))?;
+            }
             let found = shared.host.with_runs(staging, region, |runs| Digest::of_runs(runs.map(|run| &*run)));
             match found.ok_or_else(|| unknown_memory(call, region))? {
                 found if found == digest => _ = shared.board.same.fetch_add(1, Relaxed),
@@ -131,7 +140,8 @@ impl Writes {
         let Some(issue) = self.issue(late.pending) else { return Ok(()) };
         let recorded = Duration::from_nanos(job.call.start_ns.saturating_sub(issue.recorded_ns));
         let delay = if late.before.is_some() {
-            (recorded + Duration::from_nanos(issue.backlog_ns)) * 2 + GRACE * shared.plan.patience
+            (recorded + Duration::from_nanos(issue.backlog_ns.saturating_add(shared.nudges.delay_ns))) * 2
+                + GRACE * shared.plan.patience
         } else {
             recorded
         };

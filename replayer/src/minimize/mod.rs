@@ -1,0 +1,1 @@
+//! Shrinks a trace while the same failure remains.
