@@ -72,10 +72,21 @@ impl Recorded {
     pub fn read(trace: &Trace, mut also: impl FnMut(&Call)) -> Result<Recorded, Error> {
         let exiting_ns = trace.exit_ns();
         let mut recorded = Recorded::default();
+        // With `--locate` the driver aborts the program before any call can report the fault.
+        let located = trace.context.get("fault.exception").map(|exception| match exception.as_str() {
+            "illegal address" => Status::CUDA_ERROR_ILLEGAL_ADDRESS,
+            "failed assertion" => Status::CUDA_ERROR_ASSERT,
+            "misaligned address" => Status::CUDA_ERROR_MISALIGNED_ADDRESS,
+            _ => Status::CUDA_ERROR_LAUNCH_FAILED,
+        });
+        let mut last = None;
         let (mut fault, mut unhandled): (Option<Call>, Option<Call>) = (None, None);
         for call in trace.calls() {
             let call = call?;
             also(&call);
+            if located.is_some() {
+                last = Some(call.clone());
+            }
             if recorded.uncaptured.is_none() {
                 recorded.uncaptured = uncaptured(&call).map(|reason| (call.index, reason));
             }
@@ -102,7 +113,7 @@ impl Recorded {
         let ending = trace.end.map(|(_, ending)| ending);
         let with_status = |call: Call| call.body.result.map(|status| (call, status));
         let is_failed_exit = matches!(ending, Some(Ending::Exited(1..) | Ending::Signalled(4..=8 | 11)));
-        recorded.failure = if let Some((call, status)) = fault.and_then(with_status) {
+        recorded.failure = if let Some((call, status)) = fault.and_then(with_status).or(last.zip(located)) {
             Some(Failure::Fault(call, status))
         } else if let Some((call, waited_ns)) =
             hang(trace, &recorded.open).filter(|_| ending != Some(Ending::Exited(0)))

@@ -17,6 +17,7 @@ pub mod variable {
     pub const OUTPUT: &str = "OFFTRACE_OUTPUT";
     pub const HANG_AFTER: &str = "OFFTRACE_HANG_AFTER";
     pub const KILL_ON_HANG: &str = "OFFTRACE_KILL_ON_HANG";
+    pub const LOCATE: &str = "OFFTRACE_LOCATE";
     pub const MAX_SIZE: &str = "OFFTRACE_MAX_SIZE";
     /// The abstract socket on which `offtrace record` starts recorders.
     pub const SOCKET: &str = "OFFTRACE_SOCKET";
@@ -29,3 +30,6 @@ pub mod variable {
     pub const RANKS: [&str; 5] =
         ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 }
+
+/// The context key by which the shim tells the recorder where the driver would write a core dump. It is not stored.
+pub const CORE_DUMP: &str = "core";

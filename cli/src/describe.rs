@@ -26,6 +26,11 @@ pub fn signal(number: i32) -> String {
 pub fn recorded(trace: &Trace, recorded: &Recorded) -> String {
     let within = recorded.open.last().map(|open| format!(" in {}", call(open))).unwrap_or_default();
     match (&recorded.failure, trace.end.map(|(_, ending)| ending)) {
+        (Some(Failure::Fault(_, status)), _) if let Some(kernel) = trace.context.get("fault.kernel") => {
+            let source = trace.context.get("fault.file").zip(trace.context.get("fault.line"));
+            let source = source.map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
+            format!("hit {status} in {}{source}, by the driver's core dump", text::brief(&text::demangle(kernel)))
+        }
         (Some(Failure::Fault(at, status) | Failure::Error(at, status)), _) => format!("got {status} from {}", call(at)),
         (Some(Failure::Crash(at, number)), _) => format!("died of {} in {}", signal(*number), call(at)),
         (Some(Failure::Hang(at, waited_ns)), _) => {

@@ -53,6 +53,12 @@ impl Driver {
             .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10))
     }
 
+    /// A device's compute capability, as the number in `sm_90`.
+    pub fn architecture(&self, device: i32) -> i32 {
+        let attribute = |which| self.ask::<i32>(id::cuDeviceGetAttribute, &[which, device as u64]).unwrap_or(0);
+        attribute(attribute::MAJOR) * 10 + attribute(attribute::MINOR)
+    }
+
     /// The visible devices. The driver must have been initialised.
     pub fn devices(&self) -> Vec<Device> {
         let describe = |device: u64| {
@@ -62,7 +68,7 @@ impl Driver {
             unsafe { self.call(id::cuDeviceGetName, &[name.as_mut_ptr() as u64, name.len() as u64 - 1, device]) };
             Device {
                 name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-                architecture: attribute(attribute::MAJOR) * 10 + attribute(attribute::MINOR),
+                architecture: self.architecture(device as i32),
                 multiprocessors: attribute(attribute::MULTIPROCESSORS),
                 memory: self.ask(id::cuDeviceTotalMem_v2, &[device]).unwrap_or(0),
                 compute_mode: attribute(attribute::COMPUTE_MODE),

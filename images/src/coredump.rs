@@ -9,6 +9,9 @@ use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// The `CUDA_COREDUMP_GENERATION_FLAGS` that leave out all that is not read here.
+pub const SMALL: &str = "skip_global_memory,skip_shared_memory,skip_local_memory";
+
 const USER: u32 = 0x8000_0000;
 const RELOCATED_IMAGE: u32 = USER + 7;
 const BACKTRACE: u32 = USER + 8;

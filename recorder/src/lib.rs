@@ -1,6 +1,7 @@
 //! The daemon behind one recorded process: it drains the rings, orders the calls, writes the trace and watches for hangs.
 
 mod clock;
+mod located;
 mod output;
 mod process;
 mod sequence;

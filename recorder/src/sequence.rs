@@ -5,6 +5,7 @@ use crate::process::Process;
 use crate::store::Store;
 use crate::symbols::Symbols;
 use calls::content::Digest;
+use calls::notes::Fact;
 use calls::{CallId, CallIndex, StackId, Status, ThreadId, View};
 use channel::{Header, Kind};
 use format::{Batch, Body, Entry, Thread};
@@ -60,6 +61,7 @@ pub struct Sequence {
     batch_limit: usize,
     errors: FxHashSet<Status>,
     new_error: bool,
+    core_dump: Option<std::path::PathBuf>,
 }
 
 impl Sequence {
@@ -76,6 +78,7 @@ impl Sequence {
             batch_limit: FIRST_BATCH,
             errors: FxHashSet::default(),
             new_error: false,
+            core_dump: None,
         }
     }
 
@@ -100,7 +103,10 @@ impl Sequence {
             Kind::Exit => self.exit(thread, clock.ns(header.ticks), header, bytes),
             Kind::Amend => innermost(&mut self.open, &mut |body| body.input = bytes.to_vec()),
             Kind::Note => innermost(&mut self.open, &mut |body| body.notes.extend(postcard::from_bytes(bytes).ok())),
-            Kind::Fact => postcard::from_bytes(bytes).into_iter().for_each(|fact| self.store.entry(Entry::Fact(fact))),
+            Kind::Fact => match postcard::from_bytes(bytes) {
+                Ok(Fact::Context { key, value }) if key == channel::CORE_DUMP => self.core_dump = Some(value.into()),
+                fact => fact.into_iter().for_each(|fact| self.store.entry(Entry::Fact(fact))),
+            },
             Kind::Piece => bytes
                 .split_first_chunk()
                 .into_iter()
@@ -213,6 +219,7 @@ impl Sequence {
                 .into_iter()
                 .for_each(|index| self.store.entry(Entry::Amended { index, body: Arc::new(open.call.body.clone()) }));
         }
+        self.core_dump.iter().flat_map(|core| crate::located::take(core)).for_each(|entry| self.store.entry(entry));
         self.symbols.finish();
     }
 }

@@ -155,7 +155,7 @@ fn command(trace: &Trace, plan: &Plan, folder: &Path) -> Result<Command> {
     command.env_remove("CUDA_ENABLE_COREDUMP_ON_EXCEPTION").env_remove("CUDA_DEVICE_WAITS_ON_EXCEPTION");
     if matches!(plan.probe, Probe::Dump | Probe::Markers) {
         command.envs([("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1"), ("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1")]);
-        command.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_global_memory,skip_shared_memory,skip_local_memory");
+        command.env("CUDA_COREDUMP_GENERATION_FLAGS", coredump::SMALL);
         command.env("CUDA_COREDUMP_FILE", folder.join("core")).env("CUDA_COREDUMP_PIPE", folder.join("pipe"));
     }
     Ok(command)

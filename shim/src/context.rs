@@ -93,3 +93,23 @@ pub fn mapped_file(start: u64) -> Option<PathBuf> {
     let path = &line[line.iter().position(|&byte| byte == b'/')?..];
     Some(std::ffi::OsString::from_vec(path.to_vec()).into())
 }
+
+/// With `--locate`, has the driver write a core dump at a fault. It reads these variables when it is initialised.
+pub fn ask_for_core_dump(thread: &mut Thread) {
+    let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.trim().to_lowercase().as_str());
+    if !std::env::var(variable::LOCATE).is_ok_and(is_on) {
+        return;
+    }
+    let mut folder = std::env::temp_dir().join("offtrace-XXXXXX\0").into_os_string().into_vec();
+    // SAFETY: the template ends in a null. Setting variables races only with a program that reads them meanwhile, unlocked.
+    unsafe {
+        if libc::mkdtemp(folder.as_mut_ptr().cast()).is_null() {
+            return crate::session::say("--locate has no effect: cannot make a temporary folder");
+        }
+        let core = format!("{}/core", String::from_utf8_lossy(&folder[..folder.len() - 1]));
+        std::env::set_var("CUDA_COREDUMP_FILE", &core);
+        std::env::set_var("CUDA_COREDUMP_GENERATION_FLAGS", images::coredump::SMALL);
+        std::env::set_var("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1");
+        tell(thread, channel::CORE_DUMP, core);
+    }
+}

@@ -37,6 +37,8 @@ struct Known {
     origins: FxHashMap<Handle, Origin>,
     layouts: FxHashMap<Handle, Layout>,
     ids: FxHashMap<Kernel, KernelId>,
+    /// Each module's image, kept only if the driver is too old to tell a kernel's parameters.
+    images: FxHashMap<Handle, Arc<Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -86,7 +88,13 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
     adopt_function(thread, driver, function);
     let origin = handles.known.lock().origins.get(&function).cloned();
     let kernel = match origin {
-        Some(origin) => driver.kernel(origin.kind, function).unwrap_or(Kernel { name: origin.name, params: None }),
+        Some(origin) => driver.kernel(origin.kind, function).unwrap_or_else(|| {
+            let image = handles.known.lock().images.get(&origin.module).cloned();
+            let device = driver.ask::<i32>(id::cuCtxGetDevice, &[]).unwrap_or(0);
+            let params =
+                image.and_then(|image| images::kernel_params(&image, driver.architecture(device) as u32, &origin.name));
+            Kernel { name: origin.name, params }
+        }),
         None => match driver.kernel(Kind::CUkernel, function) {
             Some(kernel) => kernel,
             None => return false,
@@ -122,10 +130,19 @@ pub fn observe(thread: &mut Thread, driver: &Driver, view: View) {
             let mut known = handles.known.lock();
             if let Op::Unload(module) = *op {
                 known.origins.retain(|_, origin| origin.module != module);
+                known.images.remove(&module);
             }
             known.layouts.clear();
             handles.epoch.fetch_add(1, Relaxed);
             return;
+        }
+        Op::Load { module, .. } => {
+            handles.known.lock().images.extend(thread.image.take().map(|image| (module, Arc::new(image))))
+        }
+        _ if view.row.id == id::cuLibraryGetModule => {
+            let mut known = handles.known.lock();
+            let image = known.images.get(&view.arg("library").handle()).cloned();
+            known.images.extend(image.map(|image| (view.arg("pMod").target().handle(), image)));
         }
         _ => {}
     }
@@ -151,11 +168,11 @@ pub fn observe(thread: &mut Thread, driver: &Driver, view: View) {
                     _ = handles.known.lock().origins.insert(handle, Origin { kind, module, name: name.text() })
                 }
                 (kind, _) if is_output => {
-                    _ = handles
-                        .known
-                        .lock()
-                        .origins
-                        .insert(handle, Origin { kind, module: Handle(0), name: String::new() })
+                    // A kernel's function has the kernel's name and parameters.
+                    let mut known = handles.known.lock();
+                    let kernel = known.origins.get(&view.arg("kernel").handle()).cloned();
+                    let (module, name) = kernel.map(|kernel| (kernel.module, kernel.name)).unwrap_or_default();
+                    known.origins.insert(handle, Origin { kind, module, name });
                 }
                 (Kind::CUfunction, _) => adopt_function(thread, driver, handle),
                 _ => {}

@@ -33,12 +33,14 @@ impl Plan {
                 || shapes().map(|shape| if let Role::Pointer { to, .. } = &shape.role { &**to } else { shape });
             let is_followed =
                 |role: &Role| matches!(role, Role::Handle(Kind::CUcontext | Kind::CUfunction | Kind::CUkernel));
-            let ends_functions = matches!(row.verb, Verb::Unload | Verb::ReleasePrimary | Verb::ResetPrimary);
+            let changes_functions =
+                matches!(row.verb, Verb::Load | Verb::Unload | Verb::ReleasePrimary | Verb::ResetPrimary)
+                    || row.id == id::cuLibraryGetModule;
             Plan {
                 row,
 
                 shows_handles: row.verb != Verb::Launch
-                    && (ends_functions || targets().any(|shape| is_followed(&shape.role))),
+                    && (changes_functions || targets().any(|shape| is_followed(&shape.role))),
                 takes_callback: matches!(row.verb, Verb::Callback | Verb::AddNode | Verb::SetNode),
             }
         };
@@ -246,6 +248,7 @@ impl Hook<'_> {
     #[cold]
     fn prepare_driver(&mut self) {
         context::describe_driver(self.thread, self.driver);
+        context::ask_for_core_dump(self.thread);
         // Without steering the addresses will move, which a replay notices and deals with.
         if let Err(error) = driver::arena::steer(self.driver, arch::ARENA) {
             context::tell(self.thread, "driver.unsteered", error);

@@ -30,6 +30,8 @@ pub struct Thread {
     pub notes: Vec<Note>,
     /// How many driver calls the thread has logged the long way, which every copy takes.
     pub driver_calls: u64,
+    /// The image of the current call, if the driver is too old to tell a kernel's parameters.
+    pub image: Option<Vec<u8>>,
     /// Spare buffers for a call's arguments and outputs.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
@@ -99,6 +101,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
         kernels,
         answers: [[0; 2]; 128],
         driver_calls: 0,
+        image: None,
         launch: [0; crate::launch::BUFFER_WORDS].into(),
         notes,
         input,

@@ -54,14 +54,6 @@ pub fn checks() -> Vec<Check> {
         ensure!(timings.spans.len() == 21 && timings.spans.iter().all(|&(_, start, end)| start < end), "{timings:?}");
         Ok("clean, with 21 pieces of work timed".into())
     }));
-    for name in ["missing_event", "unset_counts", "lost_signal"] {
-        checks.push(
-            Check::new(format!("race {name}"), move |sandbox| {
-                run(&mut sandbox.recording("", program(name)))?.succeeded().map(|_| "recorded".into())
-            })
-            .alone(),
-        );
-    }
     checks.push(Check::new("case wild_write preloaded", preloaded));
     checks.push(Check::new("case lost_signal killed", killed).alone());
     for name in packed_names("cases").into_iter().filter(|name| program(name).exists()) {
@@ -80,12 +72,12 @@ pub fn checks() -> Vec<Check> {
     checks
 }
 
-fn program(name: &str) -> std::path::PathBuf {
+pub fn program(name: &str) -> std::path::PathBuf {
     packed(&format!("cases/{name}"))
 }
 
 /// Checks that a report names the kernel, the launch, and the line that is marked in the program's source.
-fn blames(report: &Value, name: &str, outcome: &str, kernel: &str, launch: u64) -> Result<String> {
+pub fn blames(report: &Value, name: &str, outcome: &str, kernel: &str, launch: u64) -> Result<String> {
     let source = std::fs::read_to_string(packed(&format!("cases/{name}.cu")))?;
     let line = source.lines().position(|line| line.ends_with("// culprit")).context("no line is marked")? + 1;
     check(report, json!({"outcome": outcome, "exit": 1, "suspected": null}))?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cases;
+mod chaos;
 mod openmp;
 mod workloads;
 
@@ -99,6 +100,7 @@ fn main() -> Result<ExitCode> {
     let checks = workloads::checks()
         .into_iter()
         .chain(openmp::checks())
+        .chain(chaos::checks())
         .chain(cases::checks())
         .filter(|check| is_wanted(&check.name));
     let (alone, together): (Vec<Check>, Vec<Check>) = checks.partition(|check| check.alone);
