@@ -60,6 +60,18 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
 }
 
 #[test]
+fn correct_programs_that_share_memory_with_their_kernels_have_no_findings() -> Result<()> {
+    for line in
+        ["host_memory", "host_memory function", "handshake", "handshake kernel", "pipeline", "threads 64 8", "devices"]
+    {
+        let gpu = Sandbox::with_test_driver()?;
+        gpu.record("", line)?.succeeded()?;
+        check(&explain(&gpu, "run.trace")?, json!({"outcome": "clean", "findings": []}))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_run_of_polls_waits_for_its_stream_like_any_wait() -> Result<()> {
     let gpu = Sandbox::with_test_driver()?;
     gpu.record("--hang-after 0.5 --kill-on-hang", "stuck poll")?;

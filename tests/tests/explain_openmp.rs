@@ -42,7 +42,9 @@ fn explains(gpu: &Sandbox, options: &str, argument: &str, phrases: &[&str]) -> R
     _ = std::fs::remove_file(gpu.path("run.trace"));
     run(gpu.recording(options, gpu.path("solver")).args(argument.split_whitespace()))?;
     let text = gpu.offtrace("explain run.trace")?.out;
-    phrases.iter().try_for_each(|phrase| Ok(ensure!(text.contains(phrase), "{phrase:?} is not in:\n{text}")))
+    let missing = phrases.iter().find(|&phrase| !text.contains(phrase));
+    ensure!(missing.is_none(), "{missing:?} is not in:\n{text}");
+    Ok(())
 }
 
 #[test]
