@@ -46,8 +46,9 @@ impl<'a> Machine<'a> {
         self.device(device, "mps") == Some("true")
     }
 
+    /// Under MPS the mode restricts the server, and not its clients.
     pub(crate) fn is_exclusive(self, device: i32) -> bool {
-        self.number(device, "compute_mode") == Some(EXCLUSIVE)
+        self.number(device, "compute_mode") == Some(EXCLUSIVE) && !self.uses_mps(device)
     }
 
     /// The other copies of `libcuda` on the library path.

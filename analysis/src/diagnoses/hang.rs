@@ -96,7 +96,7 @@ impl Diagnosis for Hang {
             (_, None) => (format!("{head}, though no work is in flight: it is stuck in the driver"), DRIVER),
             (Reason::Free, Some(work)) => (format!("{head}: it waits for the whole device, and so for {work}"), FREE),
             (Reason::Load, Some(work)) => {
-                (format!("{head}: it has code to load, which waits for the whole device, and so for {work}"), LOAD)
+                (format!("{head}: it has code to load, which can wait for the whole device, and so for {work}"), LOAD)
             }
             (Reason::Unknown, Some(work)) => (format!("{head}, behind {work}"), KERNEL),
             (Reason::Asked, Some(work)) => {

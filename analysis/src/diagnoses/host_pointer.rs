@@ -33,7 +33,7 @@ impl Diagnosis for HostPointer {
                 let and = given.as_ref().map(|given| format!(", and {given}")).unwrap_or_default();
                 let message = format!("the program has `requires unified_shared_memory`, but {lack}{and}");
                 Finding::observed("unified-memory", Bearing::Cause, message).doubted(given.is_none()).advise(
-                    "That needs HMM (NVIDIA's open kernel module, on Linux 6.1.24 or later) or ATS (Grace Hopper); `nvidia-smi -q` shows which as its Addressing Mode. Here, drop the requirement and map the data, or allocate it with cudaMallocManaged.",
+                    "That needs HMM (NVIDIA's open kernel module, on a Linux that supports it) or ATS (Grace Hopper); `nvidia-smi -q` shows which as its Addressing Mode. Here, drop the requirement and map the data, or allocate it with cudaMallocManaged.",
                 )
             }
             (false, Some(given)) => Finding::suspected("host-pointer", format!("{given}, but {lack}"))
@@ -41,11 +41,8 @@ impl Diagnosis for HostPointer {
             (false, None) => return Vec::new(),
         };
         let call = found.as_ref().map(|(queued, _, construct)| construct.as_ref().unwrap_or(&queued.call));
-        let abort = run
-            .aborted_in()
-            .map(|_| "the runtime then aborts with \"offloading is mandatory\", which is only an effect".to_owned());
         let finding = finding.cite("given by", run.trace, call).naming(found.as_ref().map(|found| found.0.call.index));
-        vec![finding.naming([at.index]).show("afterwards", abort)]
+        vec![finding.naming([at.index]).show("afterwards", super::region::aftermath(run))]
     }
 }
 

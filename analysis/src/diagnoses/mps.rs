@@ -18,7 +18,7 @@ impl Diagnosis for Mps {
         );
         let finding = Finding::suspected("mps", message)
             .naming([call.index])
-            .advise("The MPS server's log names the client that faulted. Run without MPS, or record every client.");
+            .advise("The MPS server's log may name the client that faulted. Run without MPS, or record every client.");
         run.machine().uses_mps(device).then_some(finding).into_iter().collect()
     }
 }

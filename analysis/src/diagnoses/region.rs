@@ -85,6 +85,7 @@ impl Region {
             data(run, finding, &construct)
                 .naming([launch.call.index, at.index])
                 .show("earlier", earlier)
+                .show("afterwards", aftermath(run))
                 .advise(advice),
         )
     }
@@ -95,6 +96,11 @@ impl Region {
             Finding::observed("target-region", Bearing::Cause, format!("{region} dies of {}", words::signal(signal)));
         Some(data(run, finding, call).advise(MAPS))
     }
+}
+
+/// Users report the runtime's last words, which say nothing of the fault.
+pub(super) fn aftermath(run: &Run) -> Option<String> {
+    run.aborted_in().map(|_| "the runtime aborts with \"offloading is mandatory\", which is only an effect".into())
 }
 
 const MAPS: &str = "Check each index against the mapped sections. A replay names the source line.";

@@ -69,6 +69,21 @@ fn lost_signal_is_a_hang_with_a_suspected_race_and_a_kill_is_only_a_kill() {
 }
 
 #[test]
+fn region_overrun_names_the_seventh_run() {
+    let found = finds(&sample("region_overrun"), &["target-region", "fault"]);
+    says(
+        &found[0],
+        &["run 7 of the target region at line 12", "128 teams on 132", "field[0:n]", "6 runs passed", "mandatory"],
+    );
+}
+
+#[test]
+fn host_pointer_has_the_requirement_the_attribute_and_the_pointer() {
+    let found = finds(&sample("host_pointer"), &["unified-memory", "target-region", "fault"]);
+    says(&found[0], &["unified_shared_memory", "PAGEABLE_MEMORY_ACCESS is 0", "the host pointer 0x", "`values`"]);
+}
+
+#[test]
 fn a_stale_build_is_named_whether_or_not_a_call_fails() {
     let flag = "-gencode arch=compute_90,code=sm_90";
     let found = finds(&sample("wrong_architecture"), &["architecture-mismatch"]);
