@@ -70,6 +70,14 @@ fn a_captured_kernel_counts_once_for_each_launch_of_its_graph() {
 }
 
 #[test]
+fn a_region_counts_each_of_its_runs() {
+    let trace = sample("region_overrun-fixed");
+    let runs = dump(&trace).into_iter().filter(|call| call["name"] == "__tgt_target_kernel").count();
+    assert!(runs > 1);
+    assert_eq!(stats_row(&trace, "regions", "target region_overrun.c:")["count"], runs);
+}
+
+#[test]
 fn transfers_have_their_bytes() {
     let trace = sample("pinned_reuse-fixed");
     let uploads = dump(&trace).into_iter().filter(|call| call["name"].as_str().unwrap().contains("HtoD"));

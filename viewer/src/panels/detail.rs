@@ -239,10 +239,8 @@ impl Detail<'_> {
             self.field("within", pieces, Some(Target::Link(app.spot(outer))));
         }
         if let Some(stream) = index.label(slot).stream() {
-            let ran = index.ran(slot).map(|ran| {
-                let delay = text::duration(ran.start.saturating_sub(index.start_ns(slot)));
-                format!(", ran for {} after {delay} in the queue", text::duration(ran.end - ran.start))
-            });
+            let ran =
+                index.ran(slot).map(|ran| format!(", ran for {} in a replay", text::duration(ran.end - ran.start)));
             self.field(
                 "queued in",
                 [span(&index.lanes[&stream].name, theme::PLAIN), span(ran.unwrap_or_default(), theme::PLAIN)],

@@ -11,10 +11,11 @@ use super::lane::LaneView;
 use super::prose::{heading, put, span};
 use super::{axis, memory, take_top, theme};
 use crate::app::{App, Target};
-use crate::index::Track;
+use crate::index::{Slot, Track};
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use std::collections::BTreeSet;
 
 /// The rows that each part gets.
 struct Heights {
@@ -37,8 +38,10 @@ impl Heights {
 
 /// Takes the rows that it needs from the top of the area, and returns how many.
 pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
-    let (top, lanes) = (area.y, app.lanes());
-    let heights = Heights::share(area.height - 2, lanes.len(), app.index().memory.peak_bytes > 0);
+    let (top, mut lanes) = (area.y, app.lanes());
+    let (all, awaited) = (lanes.len(), app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default());
+    let heights = Heights::share(area.height - 2, all, app.index().memory.peak_bytes > 0);
+    drop_idle(app, &mut lanes, &awaited, all - heights.lanes_shown);
     let current = app.track().map(|track| (app.selected.run, track));
     let first = first_lane(app, &lanes, heights.lanes_shown);
     app.screen.first_lane = first;
@@ -62,8 +65,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
         (true, false) if area.width < 110 => "streams show submission",
         (true, false) => "streams show submission; `offtrace replay --timings` measures device time",
     };
-    let hidden = (shown.len() < lanes.len())
-        .then(|| format!("lanes {}-{} of {} · ", first + 1, first + shown.len(), lanes.len()));
+    let hidden = (shown.len() < all).then(|| format!("{} of {all} lanes · ", shown.len()));
     let extent = format!("{}{} wide", hidden.unwrap_or_default(), text::duration(app.window.span_ns));
     heading(buffer, take_top(&mut area, 1), "Timeline", note, &extent);
 
@@ -72,7 +74,6 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
     axis::draw(app, buffer, plot(rows));
     app.screen.targets.push((plot(rows), Target::Time));
 
-    let awaited = app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default();
     for (&(run, track), name) in shown.iter().zip(names) {
         let rows = take_top(&mut area, heights.lane);
         let (mark, style) = if current == Some((run, track)) { ("▸", theme::STRONG) } else { (" ", theme::PLAIN) };
@@ -106,6 +107,24 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
         app.screen.targets.push((plot(rows), Target::Overview));
     }
     area.y - top
+}
+
+/// Makes room by leaving out up to `most` lanes that have nothing in the window and nothing to do with the selection.
+fn drop_idle(app: &App, lanes: &mut Vec<(usize, Track)>, awaited: &[Slot], mut most: usize) {
+    let labels = app.slot().into_iter().chain(awaited.iter().copied()).map(|slot| app.index().label(slot));
+    let involved: BTreeSet<Track> = labels.flat_map(|label| label.stream().into_iter().chain([label.host()])).collect();
+    let is_idle = |number: usize, track: Track| {
+        let (run, index) = (&app.runs[number], app.runs[number].index());
+        let lane = &index.lanes[&track];
+        let last = lane.count_before(index, app.window.end_ns().saturating_sub(run.offset_ns)).checked_sub(1);
+        let is_busy = last.is_some_and(|last| app.window.shows(&run.on_axis(lane.span(index, last))));
+        !(is_busy || (number == app.selected.run && involved.contains(&track)))
+    };
+    lanes.retain(|&(number, track)| {
+        let is_dropped = most > 0 && is_idle(number, track);
+        most -= usize::from(is_dropped);
+        !is_dropped
+    });
 }
 
 /// Scrolls no more than keeps the selected call's lanes in sight: both if they fit, and else the one that it moves in.

@@ -115,6 +115,18 @@ fn the_timeline_and_the_list_keep_in_step() {
 }
 
 #[test]
+fn idle_lanes_make_room_for_busy_ones() {
+    let mut viewer = open(|recording| (0..100).for_each(|stream| recording.launch(1, 0x1000 + stream, &[0, 0])));
+    viewer
+        .keys(":56\nz")
+        .shows("of 103 lanes")
+        .shows("▸t1")
+        .shows(" stream 51 ")
+        .shows(" stream 52 ")
+        .shows(" stream 53 ");
+}
+
+#[test]
 fn the_mouse_selects_zooms_and_follows_links() {
     let mut viewer = open(|_| {});
     viewer.mouse(CLICK, "▏cuStreamSynchronize").mouse(CLICK, "cuStreamSynchronize").is_on(5);
