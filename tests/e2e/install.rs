@@ -21,7 +21,7 @@ fn works_alone(offtrace: &Path) -> Result<()> {
 }
 
 fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     cargo.current_dir(built::repository());
     cargo
 }
