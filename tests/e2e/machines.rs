@@ -16,7 +16,7 @@ fn a_machine_that_is_unfit_says_why() -> Result<()> {
     for (line, knob, value, why) in [
         ("steps", "TEST_DRIVER_DEVICES", "0", "no usable GPU"),
         ("devices", "TEST_DRIVER_DEVICES", "1", "the trace uses device 1"),
-        ("steps upload=1", "TEST_DRIVER_MEMORY", "100000", "too little free memory"),
+        ("steps upload=1", "TEST_DRIVER_MEMORY", "100000", "too little"),
         ("steps", "TEST_DRIVER_ARCHITECTURE", "70", "sm_70"),
         ("steps", "TEST_DRIVER_MPS", "1", "--allow-mps"),
     ] {

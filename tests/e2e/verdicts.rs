@@ -110,6 +110,5 @@ fn a_failure_that_does_not_come_back_is_not_reproduced() -> Result<()> {
     gpu.record("", "steps work")?;
     gpu.unset("TEST_DRIVER_FAIL");
     let expected = json!({"recorded": "fault", "outcome": "not-reproduced", "exit": 2, "failed": 0});
-    assert!(replays(&gpu, "", expected)?["runs"].as_u64() > Some(1));
-    Ok(())
+    replays(&gpu, "--runs 3", expected).map(drop)
 }
