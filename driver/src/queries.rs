@@ -139,6 +139,11 @@ impl Driver {
         Some(unsafe { CStr::from_ptr(name as *const c_char) }.to_string_lossy().into_owned())
     }
 
+    /// Whether [`Driver::kernel`] can answer.
+    pub fn describes_kernels(&self) -> bool {
+        self.ask::<i32>(id::cuDriverGetVersion, &[]).is_ok_and(|version| version >= 12040)
+    }
+
     /// The name and parameters of a `CUfunction` or `CUkernel`, given CUDA 12.4 or later.
     pub fn kernel(&self, kind: Kind, function: Handle) -> Option<Kernel> {
         let query = if kind == Kind::CUkernel { id::cuKernelGetParamInfo } else { id::cuFuncGetParamInfo };

@@ -140,8 +140,7 @@ impl Memory for Live<'_> {
             // SAFETY: see `Live`.
             unsafe { bytes(extent) }
         };
-        let is_old =
-            crate::doors::driver().is_some_and(|driver| driver.entry(calls::cuda::id::cuFuncGetParamInfo).is_none());
+        let is_old = crate::doors::driver().is_some_and(|driver| !driver.describes_kernels());
         self.thread.image = is_old.then(|| image.to_vec());
         Content::encode_image(image, |piece| self.thread.piece(piece), out);
     }

@@ -1,6 +1,7 @@
 //! Takes real programs through shim, recorder, file and replay, with the test driver as their GPU.
 
 mod bad_input;
+mod chaos;
 mod clusters;
 mod doors;
 mod endings;

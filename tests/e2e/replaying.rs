@@ -59,6 +59,19 @@ fn the_hosts_writes_to_pinned_registered_and_managed_memory_are_replayed() -> Re
 }
 
 #[test]
+fn a_host_functions_writes_between_two_kernels_are_replayed() -> Result<()> {
+    replays_both_ways(&recorded("host_memory function")?, all_equal())
+}
+
+#[test]
+fn a_driver_older_than_12_4_records_the_parameters_that_the_image_declares() -> Result<()> {
+    let mut gpu = gpu()?;
+    gpu.set("TEST_DRIVER_VERSION", "12020");
+    gpu.record("", "wild_write")?;
+    replays_both_ways(&gpu, fault_in("scatter", 7))
+}
+
+#[test]
 fn a_kernel_that_waits_for_the_host_is_released() -> Result<()> {
     replays(&recorded("handshake")?, "--hang-after 10", all_equal()).map(drop)
 }

@@ -133,6 +133,10 @@ impl Worker {
         self.seat.enter(Some(call.index), job.budget_ns);
         shared.turns.raise(&shared.turns.started, job.number + 1);
         match built {
+            // A dead context does not describe a new kernel. Such a call did nothing but report the fault, as a wait does.
+            Err(_) if call.body.result.is_some_and(|result| result.is_fault()) && !job.capturing => {
+                return self.judge(call, shared.driver.tell(id::cuCtxSynchronize, &[]));
+            }
             // A call that was refused for a bad argument need not be refused again.
             Err(_)
                 if call.body.result.is_some_and(|result| !result.is_ok())

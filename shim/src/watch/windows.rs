@@ -215,6 +215,13 @@ impl Windows {
     /// Records what has changed in the windows that unfinished work can see.
     pub fn look_again(&mut self, thread: &mut Thread, copies: &Copies, during: bool) {
         let is_left = self.is_left_to_callback(thread);
+        // A host function can also run just before the launch that reads its writes has become a user.
+        let is_idle = |window: &&mut Window| window.users.is_empty() && !window.managed;
+        if during && self.shadow_bytes <= AFTER_WAITS {
+            for window in self.by_start.values_mut().filter(is_idle) {
+                window.look(thread, copies, window.range.clone(), during);
+            }
+        }
         for start in self.used.iter().filter(|_| !is_left) {
             // A host function may write to managed memory, but a wait must not pull it from under a kernel.
             if let Some(window) = self.by_start.get_mut(start).filter(|window| !window.managed || during) {

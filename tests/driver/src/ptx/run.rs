@@ -15,10 +15,18 @@ static ATOMICS: Mutex<()> = Mutex::new(());
 impl Kernel {
     pub fn run(&self, context: &Context, blocks: u32, threads: u32, params: &[u8]) -> Result {
         let mut places = (0..blocks).flat_map(|block| (0..threads).map(move |thread| [block, thread, threads]));
-        places.try_for_each(|place| self.run_thread(context, place.map(u64::from), params))
+        let start = SystemTime::now();
+        places.try_for_each(|place| self.run_thread(context, place.map(u64::from), params, start))
     }
 
-    fn run_thread(&self, context: &Context, [block, thread, threads]: [u64; 3], params: &[u8]) -> Result {
+    fn run_thread(
+        &self,
+        context: &Context,
+        [block, thread, threads]: [u64; 3],
+        params: &[u8],
+        start: SystemTime,
+    ) -> Result {
+        let readings = std::cell::Cell::new(0);
         let (mut registers, mut next) = (vec![0u64; self.registers], 0);
         while let Some(instruction) = self.code.get(next) {
             next += 1;
@@ -32,9 +40,14 @@ impl Kernel {
                 Operand::Thread => thread,
                 Operand::Threads => threads,
                 Operand::Block => block,
+                // Threads run in turn, but each is told that it began with the launch, so that their delays overlap.
                 Operand::Clock => {
-                    std::thread::sleep(NAP);
-                    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+                    let earlier: u64 = readings.replace(readings.get() + 1);
+                    if earlier > 1 {
+                        std::thread::sleep(NAP);
+                    }
+                    let now = if earlier == 0 { start } else { SystemTime::now() };
+                    now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
                 }
             };
             let narrow = |value: u64| value & u64::MAX >> (64 - 8 * size);
