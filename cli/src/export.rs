@@ -1,5 +1,6 @@
 //! `offtrace export`: a trace in another tool's format.
 
+mod cuda;
 mod perfetto;
 mod schema;
 
@@ -26,6 +27,8 @@ pub struct Arguments {
 enum Format {
     /// A timeline for ui.perfetto.dev
     Perfetto,
+    /// A folder with a C program that makes the same calls, for a bug report
+    Cuda,
 }
 
 pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
@@ -40,6 +43,11 @@ pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
                 let timings = Timings::load(&file, trace);
                 write_file(&output, |out| perfetto::write(trace, timings.as_ref(), out))?;
                 say(&format!("wrote {}; open it at https://ui.perfetto.dev", output.display()));
+            }
+            Format::Cuda => {
+                let holdings = cuda::write(trace, &output)?;
+                say(&format!("wrote {}, which holds {}", output.display(), holdings.describe()));
+                say(&format!("next: cd {} && {}", format::text::shell_word(&output), cuda::BUILD));
             }
         }
         Ok(0)

@@ -1,0 +1,144 @@
+//! Traces shrink while their failures remain, and the programs exported from them fail by themselves.
+
+use anyhow::{Context, Result};
+use offtrace_tests::*;
+use serde_json::{Value, json};
+use std::fs;
+use std::path::PathBuf;
+
+const FAULT: &str = "CUDA_ERROR_ILLEGAL_ADDRESS";
+
+fn recorded(options: &str, line: &str) -> Result<Sandbox> {
+    let gpu = Sandbox::with_test_driver()?;
+    gpu.record(options, line)?;
+    Ok(gpu)
+}
+
+/// Shrinks `run.trace` to `small.trace`, and returns what was printed and the calls that are left.
+fn shrink(gpu: &Sandbox) -> Result<(String, Vec<Value>)> {
+    Ok((gpu.offtrace("minimize run.trace -o small.trace")?.succeeded()?.out, gpu.dump("small.trace")?))
+}
+
+fn count(calls: &[Value], name: &str) -> usize {
+    calls.iter().filter(|call| call["name"].as_str().is_some_and(|own| own.starts_with(name))).count()
+}
+
+fn faults_in(gpu: &Sandbox, kernel: &str) -> Result<()> {
+    let expected =
+        json!({"recorded": "fault", "outcome": "fault", "failed": 3, "error": FAULT, "culprit": {"kernel": kernel}});
+    check(&gpu.replay("small.trace --runs 3")?, expected)
+}
+
+fn headers() -> Option<PathBuf> {
+    let homes = std::env::var("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
+    homes.map(|home| PathBuf::from(home).join("include")).find(|folder| folder.join("cuda.h").exists())
+}
+
+/// Exports a trace, and checks what its program prints and exits with.
+fn program_ends(gpu: &Sandbox, trace: &str, printed: &str, code: i32) -> Result<()> {
+    let exported = gpu.offtrace(&format!("export {trace} --format cuda -o out"))?.succeeded()?;
+    assert!(exported.err.contains("of the program's data"), "{exported:?}");
+    let Some(headers) = headers() else {
+        skipped("there is no cuda.h; set CUDA_HOME");
+        return Ok(());
+    };
+    let mut cc = gpu.command("cc");
+    cc.args(["-Wall", "-Werror", "out/repro.c", "-o", "out/repro", "-l:libcuda.so.1", "-I"]).arg(headers);
+    run(cc.arg("-L").arg(built::driver_folder()?))?.succeeded()?;
+    let ran = run(gpu.command(gpu.path("out/repro")).current_dir(gpu.path("out")))?;
+    assert!(ran.out.starts_with(printed) && ran.code() == Some(code), "{ran:?}");
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_replaces_the_kernels_that_computed_a_bad_index() -> Result<()> {
+    let gpu = recorded("", "bad_index")?;
+    let (printed, calls) = shrink(&gpu)?;
+    assert!(printed.contains("32 KiB of the program's data"), "{printed}");
+    assert_eq!((count(&calls, "cuLaunch"), count(&calls, "cuMemAlloc"), count(&calls, "cuModuleLoad")), (1, 2, 1));
+    assert!(calls.len() <= 15 && fs::metadata(gpu.path("small.trace"))?.len() < 64 << 10, "{printed}");
+    faults_in(&gpu, "lookup")?;
+    program_ends(&gpu, "small.trace", FAULT, 1)
+}
+
+#[test]
+fn pointers_in_memory_are_followed_and_the_page_that_matters_is_found() -> Result<()> {
+    let gpu = recorded("", "bad_index far")?;
+    let (printed, calls) = shrink(&gpu)?;
+    assert_eq!((count(&calls, "cuLaunch"), count(&calls, "cuMemAlloc")), (1, 3));
+    assert!(printed.contains("36 KiB of the program's data"), "{printed}");
+    faults_in(&gpu, "lookup_far")?;
+    program_ends(&gpu, "small.trace", FAULT, 1)
+}
+
+#[test]
+fn a_race_is_found_in_a_passing_trace_and_kept_with_its_perturbation() -> Result<()> {
+    let gpu = recorded("", "bad_index race")?;
+    check(&gpu.replay("run.trace")?, json!({"recorded": "clean", "outcome": "clean"}))?;
+    let (printed, calls) = shrink(&gpu)?;
+    assert!(printed.contains("it passes once call"), "{printed}");
+    assert_eq!(count(&calls, "cuLaunch"), 2);
+    faults_in(&gpu, "lookup")?;
+    program_ends(&gpu, "small.trace", FAULT, 1)
+}
+
+#[test]
+fn a_graph_keeps_its_capture_and_the_free_that_undid_it() -> Result<()> {
+    let gpu = recorded("", "stale_graph")?;
+    assert_eq!(count(&shrink(&gpu)?.1, "cuGraphLaunch"), 1);
+    faults_in(&gpu, "mix")?;
+    assert!(gpu.offtrace("replay small.trace")?.out.contains("FREED by cuMemFree"));
+    program_ends(&gpu, "small.trace", FAULT, 1)
+}
+
+#[test]
+fn a_hang_remains_a_hang() -> Result<()> {
+    let gpu = recorded("--hang-after 0.5 --kill-on-hang", "stuck")?;
+    assert!(shrink(&gpu)?.0.contains("it hangs"));
+    check(&gpu.replay("small.trace")?, json!({"recorded": "hang", "outcome": "hang"}))?;
+    program_ends(&gpu, "small.trace", "hang", 1)
+}
+
+#[test]
+fn a_call_that_failed_is_all_that_remains() -> Result<()> {
+    let gpu = recorded("", "bad_index refused")?;
+    assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 1);
+    check(&gpu.replay("small.trace")?, json!({"recorded": "error", "outcome": "error"}))?;
+    program_ends(&gpu, "small.trace", "CUDA_ERROR_INVALID_VALUE", 1)
+}
+
+#[test]
+fn a_correct_program_cannot_be_shrunk() -> Result<()> {
+    let gpu = recorded("", "bad_index idle")?;
+    let ran = gpu.offtrace("minimize run.trace -o small.trace")?;
+    assert!(ran.code() == Some(2) && ran.err.contains("replays failed"), "{ran:?}");
+    assert_eq!(gpu.traces(), ["run.trace"]);
+    Ok(())
+}
+
+#[test]
+fn the_exports_of_correct_programs_pass() -> Result<()> {
+    let twins = ["wild_write fixed", "stale_graph fixed", "pinned_reuse fixed", "threads 4 2"];
+    twins.iter().try_for_each(|line| program_ends(&recorded("", line)?, "run.trace", "no failure", 0).context(*line))
+}
+
+#[test]
+fn nothing_is_overwritten() -> Result<()> {
+    let gpu = recorded("", "wild_write")?;
+    fs::write(gpu.path("taken"), "mine")?;
+    for command in ["minimize run.trace", "export run.trace --format cuda"] {
+        let ran = gpu.offtrace(&format!("{command} -o taken"))?;
+        assert!(ran.code() == Some(2) && ran.err.contains("taken exists already"), "{ran:?}");
+    }
+    assert_eq!(fs::read_to_string(gpu.path("taken"))?, "mine");
+    Ok(())
+}
+
+#[test]
+fn what_a_program_cannot_express_is_refused_by_name() -> Result<()> {
+    let gpu = recorded("", "steps work unsupported work")?;
+    let ran = gpu.offtrace("export run.trace --format cuda -o out")?;
+    assert!(ran.code() == Some(2) && ran.err.contains("cannot export cuFuncSetBlockShape"), "{ran:?}");
+    assert!(!gpu.path("out").exists());
+    Ok(())
+}
