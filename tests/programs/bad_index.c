@@ -33,12 +33,16 @@ int main(int argc, char **argv) {
   LAUNCH(mix, 1, NULL, index, WILD);
   if (GIVEN("race")) {
     Handle producer = new_stream(), consumer = new_stream();
-    check(cu.CtxSynchronize());
-    LAUNCH(mix, 1, producer, index, -3 * WILD);
-    LAUNCH(mix, 64, consumer, other, 1);
-    usleep(50000);
-    LAUNCH(busy, 1, consumer, 10 * MILLISECOND);
-    LAUNCH(lookup, 1, consumer, index, table);
+    for (int step = 0; step < 12; step++) {
+      check(cu.CtxSynchronize());
+      LAUNCH(mix, 1, producer, index, -3 * WILD);
+      LAUNCH(mix, 64, consumer, other, 1);
+      usleep(30000);
+      LAUNCH(busy, 1, consumer, 7 * MILLISECOND);
+      LAUNCH(lookup, 1, consumer, index, table);
+      check(cu.CtxSynchronize());
+      LAUNCH(mix, 1, NULL, index, WILD);
+    }
   } else if (GIVEN("far")) {
     u64 holder = zeros(8);
     check(cu.MemcpyHtoD(holder, &block, 8));

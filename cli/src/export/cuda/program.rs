@@ -101,6 +101,10 @@ impl<'t> Program<'t> {
         let (view, verb) = (call.view(), call.row.verb);
         let context = self.model.order.context(call.thread);
         let step = self.model.step(call);
+        // OpenMP is exported as the driver calls under it.
+        if view.action().is_some() {
+            return Ok(());
+        }
         let was_made = call.body.result.is_none_or(|result| result.is_ok() || result.is_fault());
         ensure!(call.row.class != Class::Unsupported || !was_made, "{}", call.row.reason);
         self.notes(call, &step.op)?;
@@ -109,7 +113,7 @@ impl<'t> Program<'t> {
             || call.row.id == id::cuCtxGetCurrent
             || matches!(step.op, Op::RetainPrimary { context, .. } if self.handle(Kind::CUcontext, context).is_ok());
         let acts = call.row.class == Class::Replayed && was_made && !is_implied;
-        if view.action().is_some() || !(acts || is_failure) {
+        if !(acts || is_failure) {
             return Ok(());
         }
         ensure!(self.stuck.is_none(), "it runs while another thread waits, and the program has only one thread");
