@@ -4,6 +4,7 @@ mod bench;
 mod cases;
 mod chaos;
 mod openmp;
+mod shrink;
 mod workloads;
 
 use anyhow::Result;
@@ -101,6 +102,7 @@ fn main() -> Result<ExitCode> {
         .into_iter()
         .chain(openmp::checks())
         .chain(chaos::checks())
+        .chain(shrink::checks())
         .chain(cases::checks())
         .filter(|check| is_wanted(&check.name));
     let (alone, together): (Vec<Check>, Vec<Check>) = checks.partition(|check| check.alone);
