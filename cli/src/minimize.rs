@@ -65,7 +65,7 @@ fn describe(result: &Minimized, output: &Path) -> Vec<String> {
     }));
     let (holdings, name) = (result.holdings, shell_word(output));
     lines.extend([
-        format!("  it holds {}, with the command line and call stacks", holdings.describe()),
+        format!("  it holds {}, with the program's path and call stacks", holdings.describe()),
         format!("next: offtrace replay {name}"),
         format!("      offtrace export {name} --format cuda -o FOLDER"),
     ]);

@@ -26,7 +26,7 @@ pub fn run(Arguments { file, json }: Arguments) -> Result<u8> {
         let stats = Stats::read(trace, Timings::load(&file, trace).as_ref())?;
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         if json {
-            writeln!(out, "{}", serde_json::to_string(&stats)?)?;
+            writeln!(out, "{}", format::text::safe_json(serde_json::to_string(&stats)?))?;
         } else {
             writeln!(out, "{}", text::safe(&describe::origin(trace)))?;
             let time = if stats.device_times { "time on the device, in a replay" } else { "time to submit" };

@@ -33,6 +33,8 @@ const APPLIED_VARIABLES: [&str; 12] = [
     "CUDA_DISABLE_PTX_JIT",
 ];
 
+/// A dump that can be read and has not grown for this long is whole.
+const DUMP_SETTLED: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
 /// A longer gap between two polls means that the job was suspended, and is not held against the attempt.
 const MAX_GAP: Duration = Duration::from_millis(200);
@@ -217,11 +219,17 @@ impl Watched {
             let core = self.path("core");
             self.wait_until(DUMP_START, || core.exists());
         }
-        // The driver ends the process once the dump is whole.
-        if self.path("core").exists() {
-            self.wait_until(DUMP_END, || false);
+        let core = self.path("core");
+        let read = || std::fs::read(&core).ok().and_then(|bytes| coredump::running(&bytes)).unwrap_or_default();
+        // The driver ends the process once the dump is whole, except after a failed assertion.
+        let is_settled = || {
+            let age = core.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+            age.is_some_and(|age| age > DUMP_SETTLED)
+        };
+        if core.exists() {
+            self.wait_until(DUMP_END, || is_settled() && !read().is_empty());
         }
-        std::fs::read(self.path("core")).ok().and_then(|bytes| coredump::running(&bytes)).unwrap_or_default()
+        read()
     }
 
     /// Returns whether the child has ended.

@@ -72,7 +72,6 @@ fn pointers_in_memory_are_followed_and_the_page_that_matters_is_found() -> Resul
 }
 
 #[test]
-#[ignore = "the test driver runs a contending kernel one thread at a time, which takes minutes"]
 fn a_race_is_found_in_a_passing_trace_and_kept_with_its_perturbation() -> Result<()> {
     let gpu = recorded("", "bad_index race")?;
     check(&gpu.replay("run.trace")?, json!({"recorded": "clean", "outcome": "clean"}))?;

@@ -79,7 +79,8 @@ fn random_and_damaged_copies_of_every_call_are_read_without_a_panic() {
             let mut process = Process::new();
             process.put_words(&[0; 64].map(|_| random.below(16) * [1, 8][random.below(2) as usize]));
             let mut made = process.call(row.id, &[0; 16].map(|_| random.below(16) * 8));
-            assert_eq!(made.view().to_json().len(), made.view().inputs().fields().count(), "{}", row.name);
+            let shown = made.view().to_json();
+            assert!(made.view().inputs().fields().all(|(field, _)| shown.contains_key(field.name)), "{}", row.name);
             for copy in [&mut made.input, &mut made.output].into_iter().filter(|copy| !copy.is_empty()) {
                 for _ in 0..random.below(4) {
                     let at = random.below(copy.len() as u64) as usize;

@@ -92,8 +92,12 @@ impl Planner {
                 let kinds =
                     if targets.exact.is_empty() || random.below(4) == 0 { &targets.near } else { &targets.exact };
                 let Some(kind) = kinds.get(random.below(kinds.len())) else { continue };
-                let race = random.pick(kind).map(|(first, second)| if random.below(5) == 0 { second } else { first });
-                nudges.extend(race.map(|call| Nudge::Hold { call, ns }));
+                let Some((first, second)) = random.pick(kind) else { continue };
+                let (call, other) = if random.below(5) == 0 { (second, first) } else { (first, second) };
+                // Holding both sides of a race would leave its order as it was.
+                if !nudges.contains(&Nudge::Hold { call: other, ns }) {
+                    nudges.push(Nudge::Hold { call, ns });
+                }
             }
         }
         if seed % 2 == 1 || nudges.is_empty() {

@@ -172,16 +172,17 @@ unsafe fn construct(
     // Asking what is present starts the device, if this is its first use, and so shows whether it is CUDA's.
     let mut moves = if has_data { data::before(action, construct) } else { data::Moves::default() };
     if !moves.is_empty() {
-        // SAFETY: the runtime is about to read the same memory.
-        step(false, |thread| {
-            if is_cuda(thread) { moves = data::Moves::default() } else { unsafe { moves.record_uploads(thread) } }
+        step(false, |thread| match is_cuda(thread) {
+            true => moves = data::Moves::default(),
+            // SAFETY: the runtime is about to read the same memory.
+            false => unsafe { moves.record_uploads(thread) },
         });
     }
     let value = call();
     let end = arch::ticks();
-    // SAFETY: the runtime has just written them.
     let reply = Reply {
         value: if action == Action::Region { value as u32 as u64 } else { 0 },
+        // SAFETY: the runtime has just written them.
         pointers: unsafe { read.returned_pointers() },
     };
     let is_pending = row.name.contains("nowait") || construct.region.is_some_and(|region| region.settings[1] & 1 != 0);
