@@ -162,11 +162,7 @@ unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_
 unsafe extern "C" fn choose_dlsym(library: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` takes a C string.
     let name = if name.is_null() { &[] } else { unsafe { CStr::from_ptr(name) }.to_bytes() };
-    if library != libc::RTLD_NEXT
-        && [&b"__tgt_"[..], b"omp_target_", b"omp_get_mapped", b"__kmpc_push_target"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-    {
+    if library != libc::RTLD_NEXT && crate::omp::is_exported(name) {
         return offload_dlsym;
     }
     let is_ours = matches!(name, [b'c', b'u', b'A'..=b'Z', ..]) && library != libc::RTLD_NEXT;

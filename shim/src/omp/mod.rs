@@ -16,7 +16,7 @@ use std::ffi::{CStr, CString};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 
 /// Every hook passes on this many words, so that a runtime which takes other arguments still gets them.
 type Words = [u64; driver::MAX_ARGS];
@@ -42,6 +42,9 @@ pub struct Runtime {
     default_device: usize,
 }
 
+/// The runtime's device count, or -1. Asking costs several `dlsym` calls, and only a registration changes the answer.
+static DEVICES: AtomicI32 = AtomicI32::new(-1);
+
 thread_local! {
     /// The runtime calls its own entry points, and those calls are not the program's.
     static INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -60,6 +63,11 @@ macro_rules! hooks {
     )*};
 }
 calls::omp_signatures!(hooks);
+
+pub fn is_exported(name: &[u8]) -> bool {
+    let hooks = (omp::FIRST..).take(omp::COUNT).filter_map(|id| Some(CallId(id).row()?.name));
+    hooks.chain(["__tgt_mapper_num_components", "__tgt_push_mapper_component"]).any(|own| own.as_bytes() == name)
+}
 
 /// What a name would have been bound to without us. GCC's runtime has some of these too, and may be `RTLD_LOCAL`.
 pub fn next(name: &CStr) -> Option<usize> {
@@ -185,8 +193,9 @@ unsafe fn construct(
         // SAFETY: the runtime has just written them.
         pointers: unsafe { read.returned_pointers() },
     };
-    let is_pending = row.name.contains("nowait") || construct.region.is_some_and(|region| region.settings[1] & 1 != 0);
-    let has_landed = reply.value == 0 && !(is_pending && offload.has_accelerator_code.load(Relaxed));
+    let is_pending =
+        || row.name.contains("nowait") || construct.region.is_some_and(|region| region.settings[1] & 1 != 0);
+    let has_landed = reply.value == 0 && !(offload.has_accelerator_code.load(Relaxed) && is_pending());
     let downloads = if has_landed { moves.downloads(construct.device) } else { Vec::new() };
     step(false, |thread| {
         if !(has_data && is_cuda(thread)) {
@@ -214,6 +223,9 @@ unsafe fn routine(runtime: &Runtime, row: &'static Row, words: &Words, call: imp
     });
     let value = call();
     let end = arch::ticks();
+    if matches!(row.id, id::__tgt_register_lib | id::__tgt_unregister_lib) {
+        DEVICES.store(-1, Relaxed);
+    }
     let returned = match row.id {
         id::omp_target_alloc | id::omp_get_mapped_ptr | id::omp_target_memset => value,
         id::__tgt_register_lib | id::__tgt_unregister_lib | id::__tgt_register_requires | id::omp_target_free => 0,
@@ -255,8 +267,13 @@ fn region_id(thread: &mut Thread, entry: u64) -> KernelId {
 impl Runtime {
     /// How many devices there are, which is also the host's number.
     fn devices(&self) -> i32 {
-        // SAFETY: `omp_get_num_devices` takes no arguments.
-        unsafe { driver::invoke(self.device_count, &[]).0 }
+        let mut count = DEVICES.load(Relaxed);
+        if count < 0 {
+            // SAFETY: `omp_get_num_devices` takes no arguments.
+            count = unsafe { driver::invoke(self.device_count, &[]).0 };
+            DEVICES.store(count, Relaxed);
+        }
+        count
     }
 
     fn default_device(&self) -> i32 {
