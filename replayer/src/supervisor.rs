@@ -35,6 +35,8 @@ const APPLIED_VARIABLES: [&str; 12] = [
 
 /// A dump that can be read and has not grown for this long is whole.
 const DUMP_SETTLED: Duration = Duration::from_secs(1);
+/// One that cannot be read and has not grown for this long is given up.
+const DUMP_STALLED: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(2);
 /// A longer gap between two polls means that the job was suspended, and is not held against the attempt.
 const MAX_GAP: Duration = Duration::from_millis(200);
@@ -222,12 +224,12 @@ impl Watched {
         let core = self.path("core");
         let read = || std::fs::read(&core).ok().and_then(|bytes| coredump::running(&bytes)).unwrap_or_default();
         // The driver ends the process once the dump is whole, except after a failed assertion.
-        let is_settled = || {
+        let is_still = |limit| {
             let age = core.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
-            age.is_some_and(|age| age > DUMP_SETTLED)
+            age.is_some_and(|age| age > limit)
         };
         if core.exists() {
-            self.wait_until(DUMP_END, || is_settled() && !read().is_empty());
+            self.wait_until(DUMP_END, || is_still(DUMP_STALLED) || (is_still(DUMP_SETTLED) && !read().is_empty()));
         }
         read()
     }

@@ -186,8 +186,8 @@ impl Player {
         };
         command.args(&workload.command[1..]).env("PYTHONHASHSEED", "0").env("OMP_NUM_THREADS", "4");
         // The runtime's log is kept in a file, as a trace is.
-let log = std::fs::File::create(sandbox.path("log"))?;
-let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;
+        let log = std::fs::File::create(sandbox.path("log"))?;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;
         let lines = BufReader::new(child.stdout.take().context("the workload has no output")?).lines();
         Ok(Player { mode, child, lines, sandbox, times: Vec::new() })
     }

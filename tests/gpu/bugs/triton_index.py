@@ -6,7 +6,9 @@ import triton.language as tl
 
 
 @triton.jit
-def lookup(table: tl.tensor, index: tl.tensor, out: tl.tensor, block: tl.constexpr) -> None:
+def lookup(
+    table: tl.tensor, index: tl.tensor, out: tl.tensor, block: tl.constexpr
+) -> None:
     offsets = tl.arange(0, block)
     tl.store(out + offsets, tl.load(table + tl.load(index + offsets)))  # culprit
 

@@ -3,7 +3,9 @@
 import torch
 
 torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Dropout(0.1), torch.nn.Linear(256, 1)).cuda()
+model = torch.nn.Sequential(
+    torch.nn.Linear(256, 256), torch.nn.Dropout(0.1), torch.nn.Linear(256, 1)
+).cuda()
 optimizer = torch.optim.Adam(model.parameters(), capturable=True)
 inputs = torch.randn(32, 256).cuda()
 

@@ -3,7 +3,13 @@
 import torch
 import torch.distributed as dist
 
-dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=torch.device("cuda:0"))
+dist.init_process_group(
+    "nccl",
+    store=dist.HashStore(),
+    rank=0,
+    world_size=1,
+    device_id=torch.device("cuda:0"),
+)
 torch.manual_seed(0)
 for _ in range(3):
     values = torch.randn(1 << 16).cuda()
