@@ -141,8 +141,7 @@ fn unfinished(trace: &Trace, attempt: &Attempt) -> Result<Vec<Candidate>> {
         if stopped_at.is_some_and(|stopped_at| call.index >= stopped_at)
             || call.body.result.is_some_and(calls::Status::is_fault)
         {
-            call.end_ns = None;
-            std::sync::Arc::make_mut(&mut call.body).result.take_if(|result| result.is_fault());
+            call = crate::unreturned(call);
         }
         let step = model.step(&call);
         if let Placement::Queued(stamp) = step.placement {

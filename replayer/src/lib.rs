@@ -23,3 +23,10 @@ pub use plan::Stop;
 pub use report::{Finding, Readbacks, Report};
 pub use runner::{Progress, Trial, trial};
 pub use verdict::{Options, replay};
+
+/// The call as it was before it returned, which a model takes to have done what it was asked unless it was refused.
+fn unreturned(mut call: format::Call) -> format::Call {
+    call.end_ns = None;
+    std::sync::Arc::make_mut(&mut call.body).result.take_if(|result| result.is_fault());
+    call
+}

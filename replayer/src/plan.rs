@@ -84,10 +84,15 @@ impl Stop {
     pub fn unable(call: CallIndex, reason: impl ToString) -> Stop {
         Stop::Unable { call: Some(call), reason: reason.to_string() }
     }
+
+    /// The machine or the file is at fault, and no call in particular.
+    pub fn unfit(reason: impl ToString) -> Stop {
+        Stop::Unable { call: None, reason: reason.to_string() }
+    }
 }
 
 impl From<format::Error> for Stop {
     fn from(error: format::Error) -> Stop {
-        Stop::Unable { call: None, reason: format!("the trace {error}") }
+        Stop::unfit(format!("the trace {error}"))
     }
 }

@@ -27,12 +27,12 @@ pub struct Run {
     pub paced: bool,
 }
 
-pub fn runs(runner: &mut Runner, options: &Options, expects_failure: bool) -> Result<Vec<Run>> {
+/// `expects_failure` is not asked before the first run has ended.
+pub fn runs(runner: &mut Runner, options: &Options, expects_failure: impl Fn() -> bool) -> Result<Vec<Run>> {
     let (start, carried, mut planner) = (Instant::now(), runner.plan.nudges.clone(), None);
     let is_chaotic = options.chaos || options.seed.is_some();
-    let is_searching =
-        options.runs.is_none() && options.seed.is_none() && (expects_failure || options.chaos) && !options.sanitize;
-    let most = options.runs.unwrap_or(match (is_searching, options.chaos) {
+    let may_search = options.runs.is_none() && options.seed.is_none() && !options.sanitize;
+    let most = options.runs.unwrap_or(match (may_search, options.chaos) {
         (false, _) => 1,
         (true, true) => CHAOTIC,
         (true, false) => PLAIN + PACED + CHAOTIC,
@@ -41,7 +41,7 @@ pub fn runs(runner: &mut Runner, options: &Options, expects_failure: bool) -> Re
     for number in 0..most {
         // Each stage gets a third of the time, so that a long trace still reaches the last.
         let stage =
-            |runs, thirds| is_searching && !is_chaotic && (number >= runs || start.elapsed() > BUDGET / 3 * thirds);
+            |runs, thirds| may_search && !is_chaotic && (number >= runs || start.elapsed() > BUDGET / 3 * thirds);
         let seed = options.seed.or_else(|| (is_chaotic || stage(PLAIN + PACED, 2)).then(|| seeds.next())?);
         if seed.is_some() && planner.is_none() {
             planner = Some(Planner::new(runner.trace)?);
@@ -50,8 +50,9 @@ pub fn runs(runner: &mut Runner, options: &Options, expects_failure: bool) -> Re
         runner.plan.paced = seed.is_none() && stage(PLAIN, 1);
         let attempt = runner
             .attempt(&format!("run {}", number + 1), if options.sanitize { Probe::Sanitizer } else { Probe::None })?;
-        let is_over = matches!(attempt.stop, Stop::Unable { .. })
-            || (is_searching && (attempt.stop != Stop::Finished || start.elapsed() > BUDGET));
+        let is_search_over =
+            || attempt.stop != Stop::Finished || start.elapsed() > BUDGET || !(options.chaos || expects_failure());
+        let is_over = matches!(attempt.stop, Stop::Unable { .. }) || (may_search && is_search_over());
         runs.push(Run { attempt, seed, nudges: runner.plan.nudges.clone(), paced: runner.plan.paced });
         if is_over {
             break;

@@ -12,6 +12,7 @@ use calls::{CallIndex, Class};
 use format::{Ending, Mark, Trace};
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// How many plain runs must agree on a download before it is called a mismatch.
@@ -37,11 +38,6 @@ pub struct Options {
 }
 
 pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
-    let recorded = Recorded::read(trace, |call| {
-        if call.index.0.is_multiple_of(1 << 16) {
-            progress(Progress { doing: "reading", call: call.index.0 });
-        }
-    })?;
     if trace.call_count() == 0 {
         bail!(
             "{} holds no calls{}",
@@ -50,8 +46,14 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         );
     }
     let mut runner = Runner::new(path, trace, options, progress);
-    let expects_failure = !matches!(recorded.outcome(), Outcome::Clean | Outcome::Killed);
-    let runs = search::runs(&mut runner, options, expects_failure)?;
+    // The first run does not depend on how the recording ended, so that is read meanwhile.
+    let recorded = OnceLock::new();
+    let read = || recorded.get_or_init(|| Recorded::read(trace, |_| {}));
+    let runs = std::thread::scope(|scope| {
+        scope.spawn(read);
+        search::runs(&mut runner, options, || read().as_ref().is_ok_and(has_failed))
+    });
+    let (recorded, runs) = (recorded.into_inner().expect("the thread has ended")?, runs?);
     let attempts: Vec<Attempt> = runs.iter().map(|run| run.attempt.clone()).collect();
 
     let outcomes: Vec<Outcome> = attempts.iter().map(|attempt| outcome(&recorded, &attempt.stop)).collect();
@@ -92,7 +94,7 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
             report.unable =
                 Some((*call, format!("the replay's process died of signal {signal}, which the program did not")));
         }
-        Stop::Finished if expects_failure => report.outcome = Outcome::NotReproduced,
+        Stop::Finished if has_failed(&report.recorded) => report.outcome = Outcome::NotReproduced,
         Stop::Finished if is_plain => judge_downloads(&mut runner, attempts, &mut report)?,
         Stop::Finished => {}
         Stop::Hang { .. } if options.sanitize && report.recorded.outcome() != Outcome::Hang => {
@@ -110,6 +112,10 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
     }
     (report.placed, report.remarks) = (runner.plan.placed, runner.remarks);
     Ok(report)
+}
+
+fn has_failed(recorded: &Recorded) -> bool {
+    !matches!(recorded.outcome(), Outcome::Clean | Outcome::Killed)
 }
 
 fn outcome(recorded: &Recorded, stop: &Stop) -> Outcome {

@@ -20,6 +20,8 @@ use std::os::fd::AsRawFd;
 use zerocopy::IntoBytes;
 
 const INCOMPLETE: &str = "its arguments are incomplete in the trace";
+/// A buffer with more words is not kept for the next call.
+const SMALL_WORDS: usize = 1024;
 
 #[derive(Default)]
 pub struct Arguments {
@@ -27,6 +29,8 @@ pub struct Arguments {
     copy: Vec<u64>,
     /// Whatever else those pointers lead to.
     buffers: Vec<Vec<u64>>,
+    /// Emptied buffers, so that a launch allocates nothing.
+    spare: Vec<Vec<u64>>,
     files: Vec<std::fs::File>,
 }
 
@@ -41,7 +45,7 @@ struct Builder<'a> {
 impl Arguments {
     pub(super) fn build(&mut self, shared: &'static Shared, call: &Call, staging: &Staging) -> Result<(), Stop> {
         let input = &call.body.input;
-        self.buffers.clear();
+        self.spare.extend(self.buffers.drain(..).filter(|buffer| buffer.capacity() <= SMALL_WORDS));
         self.files.clear();
         self.copy.clear();
         self.copy.resize(input.len().max(call.row.args.size).div_ceil(8), 0);
@@ -63,9 +67,7 @@ impl Arguments {
     /// The deep copy of what the driver has written, in a call that has just succeeded.
     pub fn output(&self, call: &Call) -> Vec<u8> {
         let mut output = Vec::new();
-        if call.row.has_outputs {
-            capture::capture(call.row, self.copy.as_ptr() as u64, Phase::Exit, &mut Written, &mut output);
-        }
+        capture::capture(call.row, self.copy.as_ptr() as u64, Phase::Exit, &mut Written, &mut output);
         output
     }
 
@@ -80,7 +82,11 @@ impl Arguments {
         }
     }
 
-    fn keep(&mut self, buffer: Vec<u64>) -> u64 {
+    /// Keeps these words until the next call, and returns their address.
+    fn keep(&mut self, words: impl IntoIterator<Item = u64>) -> u64 {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.clear();
+        buffer.extend(words);
         self.buffers.push(buffer);
         self.buffers.last_mut().map_or(0, |buffer| buffer.as_mut_ptr() as u64)
     }
@@ -120,7 +126,7 @@ impl Builder<'_> {
                         self.out.pointer(link)
                     }
                     _ if len > MAX_POINTEE => return self.fail(INCOMPLETE),
-                    _ => self.out.keep(vec![0; len / 8 + 1]),
+                    _ => self.out.keep(std::iter::repeat_n(0, len / 8 + 1)),
                 }
             }
             Role::Text if value.pointee().last() != Some(&0) => return self.fail(INCOMPLETE),
@@ -192,7 +198,7 @@ impl Builder<'_> {
         let file = file
             .and_then(|mut file| file.write_all(&image.as_bytes()[..content.len() as usize]).map(|()| file))
             .or_else(|error| self.fail(error))?;
-        let mut path = vec![0u64; 4];
+        let mut path = [0u64; 4];
         _ = write!(path.as_mut_bytes(), "/proc/self/fd/{}", file.as_raw_fd());
         self.out.files.push(file);
         Ok(self.out.keep(path))
@@ -232,16 +238,15 @@ impl Builder<'_> {
             };
             match layout.filter(fits) {
                 Some(layout) => {
-                    as_array =
-                        self.out.keep(layout.iter().map(|&(offset, _)| start + u64::from(offset)).chain([0]).collect())
+                    as_array = self.out.keep(layout.iter().map(|&(offset, _)| start + u64::from(offset)).chain([0]))
                 }
                 // The program passed no parameters, and the driver refused the launch for it.
                 None if bytes.is_empty() && layout.is_some() => {}
                 None => return self.fail("the layout of the kernel's parameters is not in the trace"),
             }
         } else {
-            let size = self.out.keep(vec![bytes.len() as u64]);
-            as_extra = self.out.keep(vec![EXTRA_BUFFER, start, EXTRA_SIZE, size, EXTRA_END]);
+            let size = self.out.keep([bytes.len() as u64]);
+            as_extra = self.out.keep([EXTRA_BUFFER, start, EXTRA_SIZE, size, EXTRA_END]);
         }
         self.out.set(array.at, 8, as_array);
         self.out.set(extra.at, extra.shape.size, as_extra);

@@ -4,7 +4,7 @@
 //! driver's callback thread, and that call's worker meets the stand-in, so that later calls come after both.
 
 use super::host::Staging;
-use super::worker::Job;
+use super::job::Job;
 use super::{Shared, end, writes};
 use crate::board::Seat;
 use crate::plan::Stop;
@@ -13,7 +13,6 @@ use calls::{CallIndex, Row};
 use format::Call;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The driver runs one function at a time. If it has picked another order, the one in the way goes on after this long.
@@ -30,7 +29,8 @@ pub struct Run {
 
 #[derive(Default)]
 struct State {
-    runs: FxHashMap<Ticket, VecDeque<Run>>,
+    /// How often each function has been started.
+    starts: FxHashMap<Ticket, usize>,
     /// The runs whose stand-ins have started, whose workers have let them go on, and which are over.
     arrived: FxHashSet<CallIndex>,
     released: FxHashSet<CallIndex>,
@@ -39,6 +39,7 @@ struct State {
     wanted: Option<CallIndex>,
 }
 
+#[derive(Default)]
 pub struct Callbacks {
     state: Mutex<State>,
     changed: Condvar,
@@ -70,17 +71,15 @@ pub fn entry(row: &Row) -> u64 {
 }
 
 impl Callbacks {
-    pub fn new(runs: FxHashMap<Ticket, VecDeque<Run>>) -> Callbacks {
-        Callbacks { state: Mutex::new(State { runs, ..State::default() }), changed: Condvar::new() }
-    }
-
     pub(super) fn data(&self, shared: &'static Shared, ticket: Option<Ticket>) -> u64 {
         Box::into_raw(Box::new(Data(shared, ticket))) as u64
     }
 
     fn stand_in(&self, shared: &Shared, ticket: Option<Ticket>) {
-        let mut state = self.state.lock();
-        let Some(run) = ticket.and_then(|ticket| state.runs.get_mut(&ticket)?.pop_front()) else { return };
+        let Some(ticket) = ticket else { return };
+        let (survey, mut state) = (shared.survey.wait(), self.state.lock());
+        let earlier = *state.starts.entry(ticket).and_modify(|starts| *starts += 1).or_insert(1) - 1;
+        let Some(run) = survey.callbacks.get(&ticket).and_then(|runs| runs.get(earlier)) else { return };
         state.arrived.insert(run.index);
         self.changed.notify_all();
         while run.noted.is_some() && !state.released.remove(&run.index) {
@@ -92,12 +91,12 @@ impl Callbacks {
         drop(state);
         match run.duration {
             Some(duration) => std::thread::sleep(duration),
-            None if shared.survey.exited => {}
+            None if survey.exited => {}
             None => loop {
                 std::thread::park();
             },
         }
-        if let Some(Err(stop)) = run.noted.map(|call| writes::apply_during(shared, &call)) {
+        if let Some(Err(stop)) = run.noted.as_ref().map(|call| writes::apply_during(shared, call)) {
             end(shared.board, stop);
         }
         self.state.lock().over.insert(run.index);
@@ -115,7 +114,7 @@ impl Callbacks {
         drop(state);
         shared.writes.compare(shared, &job.call, &Staging::default())?;
         shared.writes.before(shared, job, &Staging::default())?;
-        shared.turns.raise(&shared.turns.started, job.number + 1);
+        shared.started.raise(job.number + 1);
         let mut state = self.state.lock();
         state.released.insert(index);
         self.changed.notify_all();

@@ -91,11 +91,20 @@ impl Handles {
         }
     }
 
+    /// Follows a call that has succeeded, in case it destroyed something.
+    pub fn forget(&self, call: &Call, op: &Op) {
+        match *op {
+            Op::DestroyStream => _ = self.0.write().streams.remove(&call.view().stream().handle()),
+            Op::DestroyContext(context) => {
+                let gone = self.get(Kind::CUcontext, context).unwrap_or_default();
+                self.0.write().created_contexts.remove(&gone);
+            }
+            _ => {}
+        }
+    }
+
     /// Pairs the outputs of a call that has succeeded twice. `may_move` is for addresses that the caller relocates.
     pub fn bind(&self, driver: &Driver, call: &Call, op: &Op, live: View, may_move: bool) -> Result<(), Stop> {
-        if !call.row.has_outputs && !matches!(op, Op::DestroyStream | Op::DestroyContext(_)) {
-            return Ok(());
-        }
         let mut known = self.0.write();
         let moved = |reason| Stop::Moved { call: call.index, reason };
         let paired = known.pair(call.view().outputs(), live.outputs(), false);
@@ -108,12 +117,7 @@ impl Handles {
             }
             _ if paired.is_err() => return paired.map_err(moved),
             (&Op::CreateStream { stream, .. }, _) => _ = known.streams.insert(stream),
-            (Op::DestroyStream, _) => _ = known.streams.remove(&call.view().stream().handle()),
             (_, Op::CreateContext { context, .. }) => _ = known.created_contexts.insert(context),
-            (&Op::DestroyContext(context), _) => {
-                let gone = known.live.get(&(Kind::CUcontext, context)).copied().unwrap_or_default();
-                known.created_contexts.remove(&gone);
-            }
             (_, Op::RetainPrimary { context, device }) => {
                 known.primaries.insert(device, context);
                 if known.borrowed.remove(&device) {

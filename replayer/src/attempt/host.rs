@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::Shared;
-use super::worker::Job;
+use super::job::Job;
 use crate::plan::Stop;
 use calls::notes::Note;
 use calls::op::{Declared, Op, Side, Space, Verb, Work};
@@ -194,8 +194,10 @@ impl Host {
 impl Staging {
     /// Finds memory for each pageable side of the call's copy.
     pub(super) fn prepare(&mut self, shared: &Shared, job: &Job, op: &Op) -> Result<(), Stop> {
-        self.spare.extend(self.sides.drain(..).map(|(_, buffer)| buffer));
-        self.spare.truncate(2);
+        if !self.sides.is_empty() {
+            self.spare.extend(self.sides.drain(..).map(|(_, buffer)| buffer));
+            self.spare.truncate(2);
+        }
         let Some(Work::Copy(transfers)) = op.work() else { return Ok(()) };
         let (host, call) = (&shared.host, &job.call);
         for side in transfers.iter().flat_map(|transfer| [transfer.from, transfer.to]).flatten() {

@@ -1,9 +1,9 @@
 //! Carries out an attempt's nudges. Each is bounded in time, and none goes into a capture.
 
-use super::worker::Job;
-use super::{Shared, say};
+use super::Shared;
+use super::job::Job;
 use crate::Nudge;
-use crate::plan::{Message, Stop};
+use crate::plan::Stop;
 use calls::cuda::id;
 use calls::op::{Op, Verb};
 use calls::{CallIndex, Handle, Status};
@@ -69,7 +69,7 @@ impl Nudges {
         match (self.by_call.get(&call.index), tools) {
             (Some(nudge @ Nudge::Starve { .. }), _) => std::thread::sleep(Duration::from_nanos(nudge.delay_ns())),
             (Some(nudge @ Nudge::Hold { .. }), Some(tools)) if job.lane.is_some() => {
-                let stream = shared.handles.stream(call.view().stream()).unwrap_or_default().0;
+                let stream = shared.stream(call);
                 shared.driver.launch(tools.spin, [1, 1], stream, nudge.delay_ns());
             }
             (Some(nudge @ Nudge::Contend { .. }), Some(tools)) => {
@@ -94,15 +94,12 @@ impl Nudges {
         let fill =
             |stream| shared.driver.tell(id::cuMemsetD8Async, &[region.start.0, byte.into(), region.bytes(), stream]);
         if job.lane.is_some() {
-            fill(shared.handles.stream(job.call.view().stream()).unwrap_or_default().0);
+            fill(shared.stream(&job.call));
         } else if let Some(tools) = self.tools(shared).filter(|tools| fill(tools.stream).is_ok()) {
             let deadline = Instant::now() + FILL_DEADLINE + Duration::from_nanos(self.delay_ns);
             while shared.driver.tell(id::cuStreamQuery, &[tools.stream]) == Status::CUDA_ERROR_NOT_READY {
                 if Instant::now() > deadline {
-                    say(
-                        shared.board,
-                        Message::Remark("a run was cut short, because the GPU had no room to fill fresh memory".into()),
-                    );
+                    shared.remark("a run was cut short, because the GPU had no room to fill fresh memory");
                     return Err(Stop::Finished);
                 }
                 std::thread::yield_now();
@@ -125,12 +122,7 @@ impl Nudges {
         };
         *self.tools.lock().entry(context).or_insert_with(|| {
             driver::arena::outside(load).or_else(|| {
-                say(
-                    shared.board,
-                    Message::Remark(
-                        "streams could not be held back, because the driver did not load the kernel for it".into(),
-                    ),
-                );
+                shared.remark("streams could not be held back, because the driver did not load the kernel for it");
                 None
             })
         })

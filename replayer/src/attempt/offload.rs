@@ -6,7 +6,7 @@
 
 use super::Shared;
 use super::host::Staging;
-use super::worker::Job;
+use super::job::Job;
 use crate::board::{Board, Seat};
 use crate::plan::Stop;
 use calls::Address;
@@ -22,6 +22,10 @@ use std::ffi::CString;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
+
+/// The context key that says which LLVM the program's runtime was from.
+pub const RELEASE: &str = "openmp.llvm";
+pub const NO_RELEASE: &str = "the trace does not say which LLVM it needs";
 
 pub struct Runtime {
     library: Loaded,
@@ -73,11 +77,7 @@ extern "C" fn note_crash(signal: i32, _: *mut libc::siginfo_t, context: *mut lib
 impl Runtime {
     /// Loads a runtime of the recorded release. Another release can run a trace and give wrong results.
     pub fn load(trace: &Trace, board: &'static Board) -> Result<Runtime, String> {
-        let version = trace
-            .context
-            .get("openmp.llvm")
-            .and_then(|version| version.parse().ok())
-            .ok_or("the trace does not say which LLVM it needs")?;
+        let version = trace.context.get(RELEASE).and_then(|version| version.parse().ok()).ok_or(NO_RELEASE)?;
         let installed = driver::offload::installed();
         let Some((path, _)) = installed.iter().find(|(_, own)| *own == Some(version)) else {
             let found = installed.iter().map(|(path, own)| match own {
@@ -145,10 +145,7 @@ impl Runtime {
             }
         }
         shared.writes.before(shared, job, &Staging::default())?;
-        let start = || {
-            seat.enter(Some(call.index), job.budget_ns);
-            shared.turns.raise(&shared.turns.started, job.number + 1);
-        };
+        let start = || shared.start(job, seat);
         match (view.library(), view.construct()) {
             (Some(library), _) => self.register(shared, call, &library, start)?,
             (_, Some(construct)) => self.construct(shared, call, action, &construct, start)?,

@@ -3,7 +3,7 @@
 
 use super::Shared;
 use super::arguments::Arguments;
-use super::worker::Job;
+use super::job::Job;
 use crate::plan::Stop;
 use calls::cuda::{Kind, id};
 use calls::op::{GraphOp, Op, Space, Work};
@@ -43,7 +43,7 @@ pub(super) fn emulate(
     arguments: &Arguments,
 ) -> Result<Option<Status>, Stop> {
     let (call, driver) = (&job.call, &shared.driver);
-    let stream = || shared.handles.stream(call.view().stream()).unwrap_or_default().0;
+    let stream = || shared.stream(call);
     let is_ours = |address: Address| placed.lock().holds(address);
     let unplaceable =
         |status| Stop::unable(call.index, format!("its memory cannot be placed at the recorded address: {status}"));

@@ -1,41 +1,102 @@
 //! Keeps the recorded order across threads: calls start in order, each after every call that had returned before it.
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
 
-/// A turn usually comes within a launch's time, which is less than sleeping and waking would take.
-const SPINS: u32 = 400;
+/// Waking a thread takes as long as many launches, so it is woken this many turns before its own.
+const NEAR: u64 = 32;
+/// A short wait spins this often, then offers its core to other threads for this long, and only then sleeps.
+const SPINS: u32 = 100;
+const YIELDING: Duration = Duration::from_micros(300);
 
-#[derive(Default)]
-pub struct Turns {
-    /// How many jobs have started.
-    pub started: AtomicU64,
-    sleepers: AtomicUsize,
-    lock: Mutex<()>,
-    changed: Condvar,
+/// A number of jobs that only grows, and that threads wait for. It has its cache lines to itself.
+#[repr(align(128))]
+pub struct Counter {
+    value: AtomicU64,
+    /// The least value that a sleeper waits for.
+    wanted: AtomicU64,
+    sleepers: Mutex<Vec<(u64, Thread)>>,
 }
 
-impl Turns {
-    /// Waits until a counter that is changed through [`raise`](Self::raise) has reached `value`.
-    pub fn wait(&self, counter: &AtomicU64, value: u64) {
+impl Default for Counter {
+    fn default() -> Counter {
+        Counter { value: AtomicU64::new(0), wanted: AtomicU64::new(u64::MAX), sleepers: Mutex::default() }
+    }
+}
+
+impl Counter {
+    /// Wakes only the threads that wait for no more than `value`.
+    pub fn raise(&self, value: u64) {
+        self.value.store(value, SeqCst);
+        if self.wanted.load(SeqCst) <= value {
+            let mut sleepers = self.sleepers.lock();
+            sleepers.extract_if(.., |(wanted, _)| *wanted <= value).for_each(|(_, thread)| thread.unpark());
+            self.wanted.store(sleepers.iter().map(|&(wanted, _)| wanted).min().unwrap_or(u64::MAX), SeqCst);
+        }
+    }
+
+    pub fn has_reached(&self, value: u64) -> bool {
+        self.value.load(SeqCst) >= value
+    }
+
+    /// Waits on a counter that goes up by one at a time.
+    pub fn wait_turn(&self, value: u64) {
+        self.sleep_until(value.saturating_sub(NEAR));
+        self.wait(value);
+    }
+
+    /// Waits for a value that will probably come soon.
+    pub fn wait(&self, value: u64) {
         for _ in 0..SPINS {
-            if counter.load(SeqCst) >= value {
+            if self.has_reached(value) {
                 return;
             }
             std::hint::spin_loop();
         }
-        let mut lock = self.lock.lock();
-        self.sleepers.fetch_add(1, SeqCst);
-        self.changed.wait_while(&mut lock, |()| counter.load(SeqCst) < value);
-        self.sleepers.fetch_sub(1, SeqCst);
+        let start = Instant::now();
+        while !self.has_reached(value) && start.elapsed() < YIELDING {
+            std::thread::yield_now();
+        }
+        self.sleep_until(value);
     }
 
-    pub fn raise(&self, counter: &AtomicU64, value: u64) {
-        counter.store(value, SeqCst);
-        if self.sleepers.load(SeqCst) > 0 {
-            drop(self.lock.lock());
-            self.changed.notify_all();
+    pub fn sleep_until(&self, value: u64) {
+        if self.has_reached(value) {
+            return;
         }
+        let mut sleepers = self.sleepers.lock();
+        sleepers.push((value, std::thread::current()));
+        self.wanted.fetch_min(value, SeqCst);
+        drop(sleepers);
+        while !self.has_reached(value) {
+            std::thread::park();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_take_short_and_long_turns_in_order() {
+        let owner = |turn: u64| (turn / [1, 3 * NEAR][turn as usize / 1000 % 2]) % 6;
+        let (counter, taken) = (&Counter::default(), &Mutex::new(Vec::new()));
+        std::thread::scope(|scope| {
+            for thread in 0..6 {
+                scope.spawn(move || {
+                    for turn in (0..3000).filter(|&turn| owner(turn) == thread) {
+                        counter.wait_turn(turn);
+                        taken.lock().push(turn);
+                        counter.raise(turn + 1);
+                    }
+                });
+            }
+            counter.sleep_until(3000);
+        });
+        assert_eq!(*taken.lock(), Vec::from_iter(0..3000));
     }
 }

@@ -2,40 +2,21 @@
 
 use super::arguments::Arguments;
 use super::host::Staging;
+use super::job::Job;
 use super::stopwatch::Stopwatch;
+use super::turns::Counter;
 use super::{Shared, end, machine};
 use crate::board::{MAX_THREADS, Seat};
 use crate::plan::{Probe, Stop};
 use analysis::Failure;
 use calls::cuda::{Kind, id};
 use calls::op::{Op, Scope, Space, Verb};
-use calls::order::Lane;
 use calls::{Class, Status};
 use format::Call;
 use parking_lot::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
-
-pub struct Job {
-    pub call: Call,
-    /// Jobs start in the order of their numbers.
-    pub number: u64,
-    /// Other workers' counts of returned jobs, and the values that they must have reached.
-    pub after: Vec<(Arc<AtomicU64>, u64)>,
-    /// The call hangs if it takes longer.
-    pub budget_ns: u64,
-    /// How long the work that it could wait for had been queued, when it returned in the recording.
-    pub span_ns: u64,
-    /// How long nothing had been called before it.
-    pub think_ns: u64,
-    /// The stream that it queues work in.
-    pub lane: Option<Lane>,
-    pub is_captured: bool,
-    /// Some stream is being captured, which makes waiting or asking about any other an error.
-    pub capturing: bool,
-}
 
 pub(super) struct Worker {
     shared: &'static Shared,
@@ -65,10 +46,7 @@ impl Worker {
         let vacant = VACANT.lock().pop();
         let Some(seat) = vacant.or_else(|| shared.board.seats.get(shared.board.seats_used.fetch_add(1, Relaxed)))
         else {
-            end(
-                shared.board,
-                Stop::Unable { call: None, reason: format!("the trace has more than {MAX_THREADS} threads at once") },
-            );
+            end(shared.board, Stop::unfit(format!("the trace has more than {MAX_THREADS} threads at once")));
         };
         Worker {
             shared,
@@ -79,23 +57,32 @@ impl Worker {
         }
     }
 
-    pub fn run(mut self, queue: mpsc::Receiver<Vec<Job>>, returned: &AtomicU64) {
-        let turns = &self.shared.turns;
-        for job in queue.into_iter().flatten() {
-            turns.wait(&turns.started, job.number);
-            job.after.iter().for_each(|(counter, value)| turns.wait(counter, *value));
-            if self.shared.plan.paced {
-                pause(Duration::from_nanos(job.think_ns).min(LONGEST_PAUSE));
+    /// Does each job in its turn, counts it in `returned`, and sends it on to `spent`.
+    pub fn run(mut self, queue: mpsc::Receiver<Vec<Job>>, returned: &Counter, spent: mpsc::Sender<Vec<Job>>) {
+        for jobs in queue {
+            for (position, job) in jobs.iter().enumerate() {
+                Job::prefetch(&jobs[position + 1..]);
+                self.take_turn(job);
+                returned.raise(job.number + 1);
             }
-            self.shared.board.position.store(job.call.index.0, Relaxed);
-            if let Err(stop) = self.perform(&job) {
-                end(self.shared.board, stop);
-            }
-            self.seat.leave();
-            turns.raise(returned, job.number + 1);
+            _ = spent.send(jobs);
         }
         self.stopwatch.collect(self.shared, true);
         VACANT.lock().push(self.seat);
+    }
+
+    fn take_turn(&mut self, job: &Job) {
+        let shared = self.shared;
+        shared.started.wait_turn(job.number);
+        job.after.iter().for_each(|(returned, count)| returned.wait(*count));
+        if shared.plan.paced {
+            pause(Duration::from_nanos(job.think_ns).min(LONGEST_PAUSE));
+        }
+        shared.board.position.store(job.call.index.0, Relaxed);
+        if let Err(stop) = self.perform(job) {
+            end(shared.board, stop);
+        }
+        self.seat.leave();
     }
 
     /// Waits for all that the trace has left running, in every context.
@@ -121,35 +108,30 @@ impl Worker {
         if call.row.verb == Verb::HostFunction {
             return shared.callbacks.perform(shared, job, self.seat);
         }
-        if let Some((runtime, action)) = shared.offload.as_ref().zip(call.view().action()) {
+        if let Some(action) = call.view().action() {
+            let runtime = shared.offload.as_ref().ok_or_else(|| Stop::unfit(super::offload::NO_RELEASE))?;
             return runtime.perform(shared, job, self.seat, action);
         }
-        let is_made = call.row.class == Class::Replayed || shared.survey.is_the_failure(call.index);
+        let is_made = call.row.class == Class::Replayed || job.is_failure;
         shared.handles.adopt(shared, call)?;
         self.staging.prepare(shared, job, &op)?;
         shared.writes.before(shared, job, &self.staging)?;
         // Handles are translated before the next call may start, since that call may be given one of them anew.
         let built = if is_made { self.arguments.build(shared, call, &self.staging) } else { Ok(()) };
-        self.seat.enter(Some(call.index), job.budget_ns);
-        shared.turns.raise(&shared.turns.started, job.number + 1);
+        shared.start(job, self.seat);
         match built {
             // A dead context does not describe a new kernel. Such a call did nothing but report the fault, as a wait does.
             Err(_) if call.body.result.is_some_and(|result| result.is_fault()) && !job.capturing => {
-                return self.judge(call, shared.driver.tell(id::cuCtxSynchronize, &[]));
+                return self.judge(job, shared.driver.tell(id::cuCtxSynchronize, &[]));
             }
             // A call that was refused for a bad argument need not be refused again.
-            Err(_)
-                if call.body.result.is_some_and(|result| !result.is_ok())
-                    && !shared.survey.is_the_failure(call.index) =>
-            {
-                return Ok(());
-            }
+            Err(_) if call.body.result.is_some_and(|result| !result.is_ok()) && !job.is_failure => return Ok(()),
             built => built?,
         }
         if is_made {
             shared.nudges.before(shared, job, &op);
             let status = self.make(job, &op)?;
-            self.judge(call, status)?;
+            self.judge(job, status)?;
             if status.is_ok() && call.succeeded() {
                 shared.nudges.after(shared, job, &op)?;
             }
@@ -159,13 +141,8 @@ impl Worker {
 
     fn make(&mut self, job: &Job, op: &Op) -> Result<Status, Stop> {
         let (shared, call, driver) = (self.shared, &job.call, &self.shared.driver);
-        let stream = || shared.handles.stream(call.view().stream()).unwrap_or_default().0;
-        if let Some(status) = shared
-            .placed
-            .as_ref()
-            .map(|placed| super::placed::emulate(shared, placed, job, op, &self.arguments))
-            .transpose()?
-            .flatten()
+        if let Some(placed) = &shared.placed
+            && let Some(status) = super::placed::emulate(shared, placed, job, op, &self.arguments)?
         {
             shared.host.track(driver, call, op, status);
             return Ok(status);
@@ -178,7 +155,7 @@ impl Worker {
                     .tell(id::cuEventSynchronize, &[shared.handles.get(Kind::CUevent, event).unwrap_or_default().0]));
             }
             Op::Wait(Scope::Stream) if call.row.verb.is_poll() && has_succeeded => {
-                return Ok(driver.tell(id::cuStreamSynchronize, &[stream()]));
+                return Ok(driver.tell(id::cuStreamSynchronize, &[shared.stream(call)]));
             }
             _ if call.row.id == id::cuCtxGetCurrent => return Ok(shared.handles.follow_current(driver, call)),
             _ => {}
@@ -186,17 +163,26 @@ impl Worker {
         shared.host.before(call, op)?;
         let status = self.call_with_probe(job, op)?;
         if status.is_ok() && call.succeeded() {
-            let is_relocated =
-                shared.placed.is_some() && matches!(op, Op::Alloc { space: Space::Global | Space::ManagedGlobal, .. });
-            let output = self.arguments.output(call);
-            let live = calls::View { output: &output, ..call.view() };
-            shared.handles.bind(driver, call, op, live, is_relocated)?;
-            if let (true, Op::Alloc { region, .. }, Op::Alloc { region: now, .. }) = (is_relocated, op, live.op()) {
-                shared.host.relocate(region.span(), now.start);
+            if call.row.has_outputs {
+                self.take_outputs(call, op)?;
             }
+            shared.handles.forget(call, op);
             shared.host.track(driver, call, op, status);
         }
         Ok(status)
+    }
+
+    /// Pairs what the driver has just written with what it wrote in the recording.
+    fn take_outputs(&self, call: &Call, op: &Op) -> Result<(), Stop> {
+        let (shared, output) = (self.shared, self.arguments.output(call));
+        let live = calls::View { output: &output, ..call.view() };
+        let is_relocated =
+            shared.placed.is_some() && matches!(op, Op::Alloc { space: Space::Global | Space::ManagedGlobal, .. });
+        shared.handles.bind(&shared.driver, call, op, live, is_relocated)?;
+        if let (true, Op::Alloc { region, .. }, Op::Alloc { region: now, .. }) = (is_relocated, op, live.op()) {
+            shared.host.relocate(region.span(), now.start);
+        }
+        Ok(())
     }
 
     fn call_with_probe(&mut self, job: &Job, op: &Op) -> Result<Status, Stop> {
@@ -208,7 +194,7 @@ impl Worker {
         let Some(lane) = job.lane.filter(|_| shared.plan.probe != Probe::None && !job.capturing) else {
             return self.arguments.call(driver, call);
         };
-        let stream = shared.handles.stream(call.view().stream()).unwrap_or_default().0;
+        let stream = shared.stream(call);
         match shared.plan.probe {
             Probe::Markers => shared.markers.write(shared, call.index, lane, stream, true),
             Probe::Stopwatch => self.stopwatch.start(shared, call.index, stream),
@@ -227,17 +213,16 @@ impl Worker {
         Ok(status)
     }
 
-    fn judge(&self, call: &Call, status: Status) -> Result<(), Stop> {
-        let shared = self.shared;
+    fn judge(&self, job: &Job, status: Status) -> Result<(), Stop> {
+        let (shared, call) = (self.shared, &job.call);
         if status.is_fault() {
             return Err(Stop::Fault { call: Some(call.index), status });
         }
-        if matches!(&shared.survey.recorded.failure, Some(Failure::Error(failed, same)) if failed.index == call.index && *same == status)
-        {
+        if job.is_failure && matches!(shared.survey.wait().failure, Some(Failure::Error(_, same)) if same == status) {
             return Err(Stop::Error { call: call.index, status });
         }
         if call.row.verb == Verb::Init {
-            machine::check(shared, status).map_err(|reason| Stop::Unable { call: None, reason })?;
+            machine::check(shared, status)?;
             shared.placed.iter().for_each(|placed| placed.lock().reserve(&shared.driver));
         }
         if call.succeeded() && !status.is_ok() {

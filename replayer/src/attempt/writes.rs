@@ -1,7 +1,7 @@
 //! Repeats the host's writes to memory that the GPU reads, at the right moments, and compares downloads.
 
 use super::host::Staging;
-use super::worker::Job;
+use super::job::Job;
 use super::{Shared, end};
 use crate::board::Difference;
 use crate::plan::Stop;

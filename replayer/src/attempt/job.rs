@@ -1,0 +1,110 @@
+//! A call on its way to a worker, with all that can be worked out before its turn.
+
+use super::Shared;
+use super::survey::Level;
+use super::turns::Counter;
+use analysis::Model;
+use calls::omp::Action;
+use calls::order::{Lane, Placement};
+use calls::{Class, Status};
+use format::Call;
+use std::sync::Arc;
+
+/// A call with no GPU work to wait for may be compiling, which takes far longer without the recording machine's cache.
+const COMPILE_NS: u64 = 600_000_000_000;
+const CACHE_LINE: usize = 64;
+
+pub struct Job {
+    pub call: Call,
+    /// Jobs start in the order of their numbers.
+    pub number: u64,
+    /// Other workers' counts of returned jobs, and the values that they must have reached.
+    pub after: Vec<(Arc<Counter>, u64)>,
+    /// How long nothing had been called before it.
+    pub think_ns: u64,
+    /// The call hangs if it takes longer.
+    pub budget_ns: u64,
+    /// How long the work that it could wait for had been queued, when it returned in the recording.
+    pub span_ns: u64,
+    /// The stream that it queues work in.
+    pub lane: Option<Lane>,
+    pub is_captured: bool,
+    /// Some stream is being captured, which makes waiting or asking about any other an error.
+    pub capturing: bool,
+    /// The recorded run failed in this call.
+    pub is_failure: bool,
+}
+
+impl Job {
+    /// Brings the model past the call. `None` if the replay leaves it out. The dispatcher gives the job its turn.
+    pub(super) fn of(shared: &Shared, model: &mut Model, call: Call) -> Option<Job> {
+        // The call that reported the fault may be the one that ran the faulty work.
+        let as_made = call.body.result.is_some_and(Status::is_fault).then(|| crate::unreturned(call.clone()));
+        let step = model.step(as_made.as_ref().unwrap_or(&call));
+        let is_failure = may_be_failure(&call) && shared.survey.wait().is_the_failure(call.index);
+        if is_skipped(shared, &call, is_failure) {
+            return None;
+        }
+        // The replay drops the host's think time, so the work that a call waits for gets all the time that it had.
+        let oldest_ns = model.oldest_ns(&step.awaited.unwrap_or_else(|| model.order.unfinished(None)));
+        let span_ns = call.end_ns.unwrap_or(call.start_ns).saturating_sub(oldest_ns.unwrap_or(call.start_ns));
+        let may_compile = oldest_ns.is_none() && call.end_ns.is_some() && call.view().action() != Some(Action::Region);
+        let placement = step.placement;
+        drop(step.op);
+        Some(Job {
+            call,
+            number: 0,
+            after: Vec::new(),
+            think_ns: 0,
+            budget_ns: shared.budget_ns(span_ns).max(if may_compile { COMPILE_NS } else { 0 }),
+            span_ns,
+            lane: if let Placement::Queued(stamp) = placement { Some(stamp.lane) } else { None },
+            is_captured: matches!(placement, Placement::Captured(_)),
+            capturing: model.order.is_capturing(),
+            is_failure,
+        })
+    }
+
+    /// Another core decoded the coming jobs, long ago. Each step fetches what the next has to follow.
+    pub fn prefetch(coming: &[Job]) {
+        if let Some(job) = coming.get(2) {
+            arch::prefetch(&job.call);
+            arch::prefetch(&job.is_failure);
+        }
+        if let Some(job) = coming.get(1) {
+            arch::prefetch(&job.call.body.input);
+            arch::prefetch(&job.call.body.notes);
+            arch::prefetch(&job.call.body.result);
+        }
+        if let Some(job) = coming.first() {
+            job.call.body.input.iter().step_by(CACHE_LINE).for_each(|byte| arch::prefetch(byte));
+        }
+    }
+}
+
+/// Spares most calls the wait for the survey.
+fn may_be_failure(call: &Call) -> bool {
+    let is_failing =
+        |status: Status| status.is_fault() || !(status.is_answer() || analysis::is_probe(call.row, status));
+    call.body.result.is_none_or(is_failing)
+}
+
+fn is_skipped(shared: &Shared, call: &Call, is_failure: bool) -> bool {
+    let (view, survey) = (call.view(), || shared.survey.wait());
+    if view.action().is_some() {
+        let is_on_host = view.fell_back() || view.construct().is_some_and(|construct| !construct.has_device());
+        if is_on_host || survey().level != Level::Offload {
+            return true;
+        }
+    } else if call.body.depth > 0 && survey().level != Level::Driver {
+        return true;
+    }
+    match call.body.result {
+        _ if is_failure => false,
+        None if survey().exited => true,
+        // Here it might succeed, and take memory that the program never had.
+        Some(Status::CUDA_ERROR_OUT_OF_MEMORY) => true,
+        Some(result) if call.row.class == Class::Unsupported => !result.is_ok(),
+        _ => matches!(call.row.class, Class::Query | Class::Counted | Class::HandWritten) && call.body.notes.is_empty(),
+    }
+}
