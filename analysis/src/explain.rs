@@ -18,6 +18,14 @@ pub struct Explanation {
     pub recorded: Vec<Recorded>,
 }
 
+impl Explanation {
+    /// A kill alone is none. A mistake that the trace shows is one, even in a run that got away with it.
+    pub fn shows_failure(&self) -> bool {
+        let has_failed = |recorded: &Recorded| !matches!(recorded.outcome(), Outcome::Clean | Outcome::Killed);
+        self.recorded.iter().any(has_failed) || self.findings.iter().any(|finding| finding.is_mistake)
+    }
+}
+
 /// Says what went wrong in one process, or in the ranks of one job.
 pub fn explain(traces: &[&Trace]) -> Result<Explanation, Error> {
     let (mut ranks, mut findings) = (Vec::new(), Vec::new());

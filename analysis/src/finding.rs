@@ -46,6 +46,9 @@ pub struct Finding {
     pub evidence: Vec<Evidence>,
     #[serde(skip)]
     pub(crate) bearing: Bearing,
+    /// It is a failure in itself, however the run ended.
+    #[serde(skip)]
+    pub(crate) is_mistake: bool,
 }
 
 impl std::fmt::Display for Certainty {
@@ -65,6 +68,7 @@ impl Finding {
             trace: 0,
             evidence: Vec::new(),
             bearing,
+            is_mistake: true,
         }
     }
 
@@ -76,8 +80,14 @@ impl Finding {
     pub(crate) fn doubted(mut self, doubt: bool) -> Finding {
         if doubt {
             (self.certainty, self.bearing) = (Certainty::Suspected, self.bearing.max(Bearing::Lead));
+            self.is_mistake = false;
         }
         self
+    }
+
+    /// It is worth telling, and no failure in itself.
+    pub(crate) fn harmless(self) -> Finding {
+        Finding { is_mistake: false, ..self }
     }
 
     pub(crate) fn advise(self, advice: impl AsRef<str>) -> Finding {

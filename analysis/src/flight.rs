@@ -2,7 +2,7 @@
 
 use crate::pending::Queued;
 use crate::run::Run;
-use crate::{Finding, KernelRun, words};
+use crate::{Finding, KernelRun, arguments, words};
 use calls::op::Work;
 use format::text;
 use rustc_hash::FxHashMap;
@@ -80,7 +80,9 @@ impl Launches<'_> {
         if first.launch == last.launch {
             return format!("{} ({calls})", words::launch(run.trace, first));
         }
-        format!("launches {} to {} of {} ({calls})", first.launch, last.launch, words::kernel(run.trace, first.kernel))
+        let (noun, kernel) =
+            (words::launch_noun(run.trace, first.kernel, true), words::kernel(run.trace, first.kernel));
+        format!("{noun} {} to {} of {kernel} ({calls})", first.launch, last.launch)
     }
 
     /// Some bugs need two blocks on one multiprocessor.
@@ -88,7 +90,7 @@ impl Launches<'_> {
         let (queued, kernel) = self.last;
         let op = kernel.node.as_deref().unwrap_or(&queued.call).view().op();
         let Work::Kernel(launch) = op.work()? else { return None };
-        let blocks = launch.grid().into_iter().fold(1, u64::saturating_mul);
+        let blocks = arguments::blocks(launch);
         let multiprocessors = run.machine().number(run.device(&queued.call), "multiprocessors")?;
         (blocks > multiprocessors).then(|| format!(", {blocks} blocks on {multiprocessors} multiprocessors"))
     }

@@ -1,7 +1,9 @@
 //! A trace as a model of allocations, streams and happens-before, and what can be concluded from it without a GPU.
 #![forbid(unsafe_code)]
 
+pub mod activity;
 mod allocations;
+pub mod arguments;
 mod diagnoses;
 mod diff;
 mod explain;
@@ -13,6 +15,7 @@ mod pending;
 mod ranks;
 mod recorded;
 mod run;
+mod signals;
 mod touches;
 mod walk;
 pub mod words;

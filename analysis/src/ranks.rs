@@ -1,6 +1,7 @@
 //! Compares the ranks of one job: which failed first, and which stands apart from the others.
 
 use crate::finding::Bearing;
+use crate::recorded::died_by_itself;
 use crate::run::Run;
 use crate::{Failure, Finding, Machine, Recorded, diff, words};
 use format::{Ending, Error, Trace, text};
@@ -8,6 +9,16 @@ use format::{Ending, Error, Trace, text};
 /// The clocks of two hosts may disagree by about this much.
 const CLOCK_ERROR_NS: u64 = 100_000_000;
 const MAX_RANKS: usize = 16;
+
+/// A rank that waits for a failed one may have begun to wait before the other learnt of its failure,
+/// and a launcher kills the rest once one has failed. So neither can come first by its time alone.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Failed,
+    Hung,
+    Killed,
+    Passed,
+}
 
 pub(crate) struct Rank<'a> {
     pub position: usize,
@@ -61,39 +72,29 @@ impl<'a> Rank<'a> {
     }
 
     fn hangs(&self) -> bool {
-        matches!(self.recorded.failure, Some(Failure::Hang(..)))
+        self.fate() == Fate::Hung
     }
 
-    /// A rank that waits for a failed one may have begun to wait before the other learnt of its failure,
-    /// and a launcher kills the rest once one has failed. So neither can come first by its time alone.
-    fn precedence(&self) -> (u8, u64) {
-        let class = match (&self.recorded.failure, self.trace.end) {
-            (Some(Failure::Fault(..) | Failure::Error(..) | Failure::Crash(..)), _) => 0,
-            (Some(Failure::Killed), Some((_, Ending::Signalled(4 | 6 | 7 | 8 | 11)))) => 0,
-            (Some(Failure::Hang(..)), _) => 1,
-            (Some(_), _) => 2,
-            (None, _) => 3,
-        };
-        (class, self.ended_ns)
+    fn fate(&self) -> Fate {
+        match &self.recorded.failure {
+            Some(Failure::Fault(..) | Failure::Error(..) | Failure::Crash(..)) => Fate::Failed,
+            Some(Failure::Killed) if died_by_itself(self.trace).is_some() => Fate::Failed,
+            Some(Failure::Killed) => Fate::Killed,
+            Some(Failure::Hang(..)) => Fate::Hung,
+            None => Fate::Passed,
+        }
     }
 }
 
 pub(crate) fn first_to_fail<'a, 'b>(ranks: &'a [Rank<'b>]) -> Option<&'a Rank<'b>> {
-    ranks.iter().filter(|rank| rank.recorded.failure.is_some()).min_by_key(|rank| rank.precedence())
+    ranks.iter().filter(|rank| rank.recorded.failure.is_some()).min_by_key(|rank| (rank.fate(), rank.ended_ns))
 }
 
 /// Ranks that all end well may differ as they like.
 pub(crate) fn compare(ranks: &[Rank]) -> Result<Option<Finding>, Error> {
     let Some(first) = first_to_fail(ranks).filter(|_| ranks.len() > 1) else { return Ok(None) };
-    let mut groups: Vec<Vec<&Rank>> = Vec::new();
-    for rank in ranks {
-        match groups.iter_mut().find(|group| group[0].state == rank.state) {
-            Some(group) => group.push(rank),
-            None => groups.push(vec![rank]),
-        }
-    }
-    groups.sort_by_key(|group| (group.len(), group[0].hangs(), group[0].ended_ns));
-    let has_failed = first.precedence().0 == 0;
+    let groups = groups(ranks);
+    let has_failed = first.fate() == Fate::Failed;
     let is_apart = groups[0].len() < groups[groups.len() - 1].len() || (first.hangs() && !groups[0][0].hangs());
     let subject = if has_failed || !is_apart { first } else { groups[0][0] };
     let others = groups.iter().rev().filter_map(|group| {
@@ -121,22 +122,11 @@ pub(crate) fn compare(ranks: &[Rank]) -> Result<Option<Finding>, Error> {
         ),
     };
     let is_close = |other: &Rank| {
-        other.precedence().0 == 0
+        other.fate() == Fate::Failed
             && other.trace.context.get("host") != subject.trace.context.get("host")
             && other.ended_ns.abs_diff(subject.ended_ns) < CLOCK_ERROR_NS
     };
     let doubt = has_failed && ranks.iter().any(is_close);
-    let mut timeline: Vec<&Rank> = ranks.iter().collect();
-    timeline.sort_by_key(|rank| (rank.position != subject.position, rank.ended_ns));
-    let timeline = timeline.into_iter().map(|rank| {
-        let gap = text::duration(rank.ended_ns.abs_diff(subject.ended_ns));
-        let when = match rank.ended_ns {
-            _ if rank.position == subject.position => String::new(),
-            u64::MAX => String::new(),
-            own => format!(", {gap} {}", if own < subject.ended_ns { "earlier" } else { "later" }),
-        };
-        format!("{} on {} {}{when}", rank.name, rank.trace.context.get("host").map_or("?", String::as_str), rank.ending)
-    });
     let peer = groups.iter().rev().flatten().find(|rank| rank.state != subject.state && !has_failed);
     let divergence =
         peer.map(|peer| diff::first_divergence(peer.trace, subject.trace, diff::Depth::Names)).transpose()?.flatten();
@@ -147,14 +137,44 @@ pub(crate) fn compare(ranks: &[Rank]) -> Result<Option<Finding>, Error> {
     });
     let (diverging, lines) = divergence.unzip();
     let finding = Finding::observed("ranks", Bearing::Cause, message)
+        .harmless()
         .doubted(doubt)
         .naming(subject.recorded.failure.as_ref().and_then(Failure::call).map(|call| call.index))
         .naming(diverging.flatten())
-        .show("ranks", words::at_most(MAX_RANKS, timeline))
+        .show("ranks", timeline(ranks, subject))
         .show("diverges at", lines.into_iter().flatten())
         .show(
             "doubt",
             doubt.then(|| "a rank on another host failed so soon after that their clocks may not tell".into()),
         );
     Ok(Some(Finding { trace: subject.position, ..finding.advise(advice) }))
+}
+
+/// How and when each rank ended, beside the one that the finding is about.
+fn timeline(ranks: &[Rank], subject: &Rank) -> Vec<String> {
+    let mut timeline: Vec<&Rank> = ranks.iter().collect();
+    timeline.sort_by_key(|rank| (rank.position != subject.position, rank.ended_ns));
+    let lines = timeline.into_iter().map(|rank| {
+        let gap = text::duration(rank.ended_ns.abs_diff(subject.ended_ns));
+        let when = match rank.ended_ns {
+            _ if rank.position == subject.position => String::new(),
+            u64::MAX => String::new(),
+            own => format!(", {gap} {}", if own < subject.ended_ns { "earlier" } else { "later" }),
+        };
+        format!("{} on {} {}{when}", rank.name, rank.trace.context.get("host").map_or("?", String::as_str), rank.ending)
+    });
+    words::at_most(MAX_RANKS, lines)
+}
+
+/// The ranks that ended alike, the smallest group first.
+fn groups<'a, 'b>(ranks: &'a [Rank<'b>]) -> Vec<Vec<&'a Rank<'b>>> {
+    let mut groups: Vec<Vec<&Rank>> = Vec::new();
+    for rank in ranks {
+        match groups.iter_mut().find(|group| group[0].state == rank.state) {
+            Some(group) => group.push(rank),
+            None => groups.push(vec![rank]),
+        }
+    }
+    groups.sort_by_key(|group| (group.len(), group[0].hangs(), group[0].ended_ns));
+    groups
 }

@@ -1,14 +1,12 @@
 //! How the recorded run ended, and what limits the trust that its trace deserves.
 
+use crate::signals;
 use calls::notes::Note;
 use calls::omp::Action;
 use calls::op::Verb;
 use calls::{CallIndex, Class, Status};
 use format::{Call, Ending, Error, Mark, Trace, Waiting};
 use serde::Serialize;
-
-/// The signals by which a process dies of its own doing, where it stands.
-const CRASHES: [i32; 4] = [4, 7, 8, 11];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -112,7 +110,7 @@ impl Recorded {
 
         let ending = trace.end.map(|(_, ending)| ending);
         let with_status = |call: Call| call.body.result.map(|status| (call, status));
-        let is_failed_exit = matches!(ending, Some(Ending::Exited(1..) | Ending::Signalled(4..=8 | 11)));
+        let is_failed_exit = matches!(ending, Some(Ending::Exited(1..))) || died_by_itself(trace).is_some();
         recorded.failure = if let Some((call, status)) = fault.and_then(with_status).or(last.zip(located)) {
             Some(Failure::Fault(call, status))
         } else if let Some((call, waited_ns)) =
@@ -140,12 +138,22 @@ impl Recorded {
     }
 }
 
+/// The signal that the process died of, if it brought that on itself.
+pub(crate) fn died_by_itself(trace: &Trace) -> Option<i32> {
+    let (_, Ending::Signalled(signal)) = trace.end? else { return None };
+    signals::is_own_doing(signal).then_some(signal)
+}
+
+/// Whether a call only asks, and changes nothing.
+pub(crate) fn is_question(row: &calls::Row) -> bool {
+    matches!(row.class, Class::Query | Class::Counted) || row.repeats
+}
+
 /// Libraries ask questions whose answer is an error, and go on.
 pub fn is_probe(row: &calls::Row, status: Status) -> bool {
-    let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats;
     let is_lookup = matches!(row.verb, Verb::GetFunction | Verb::Alloc(_)) && status == Status::CUDA_ERROR_NOT_FOUND;
     let is_listing = row.name.ends_with("GetParamInfo");
-    (is_question && status != Status::CUDA_ERROR_INVALID_DEVICE) || is_lookup || is_listing
+    (is_question(row) && status != Status::CUDA_ERROR_INVALID_DEVICE) || is_lookup || is_listing
 }
 
 fn uncaptured(call: &Call) -> Option<&'static str> {
@@ -157,23 +165,28 @@ fn uncaptured(call: &Call) -> Option<&'static str> {
     }
 }
 
+/// Each time that the recorder saw a call wait, and when.
+pub(crate) fn stalls<'a>(trace: &'a Trace, call: &'a Call) -> impl Iterator<Item = (u64, &'a Waiting)> {
+    let all = trace.marks.iter().flat_map(|mark| match mark {
+        Mark::Stall { at_ns, waiting } => std::iter::repeat(*at_ns).zip(&waiting[..]),
+        _ => std::iter::repeat(0).zip(&[][..]),
+    });
+    all.filter(|(_, wait)| {
+        wait.index.map_or(call.thread == wait.thread && call.row.id == wait.call, |index| index == call.index)
+    })
+}
+
 /// The open call that had waited longest past `--hang-after`. A call that returned is no hang.
-fn hang<'a>(trace: &Trace, open: &'a [Call]) -> Option<(&'a Call, u64)> {
-    let stalls =
-        trace.marks.iter().filter_map(|mark| if let Mark::Stall { waiting, .. } = mark { Some(waiting) } else { None });
-    let still_open = |wait: &Waiting| {
-        let is_same = |call: &&Call| {
-            wait.index.map_or(call.thread == wait.thread && call.row.id == wait.call, |index| index == call.index)
-        };
-        open.iter().find(is_same).map(|call| (call, wait.waited_ns))
-    };
-    stalls.flatten().filter(|wait| wait.overdue).filter_map(still_open).max_by_key(|&(_, waited_ns)| waited_ns)
+fn hang<'a>(trace: &'a Trace, open: &'a [Call]) -> Option<(&'a Call, u64)> {
+    let overdue =
+        |call| stalls(trace, call).filter(|(_, wait)| wait.overdue).map(move |(_, wait)| (call, wait.waited_ns));
+    open.iter().flat_map(overdue).max_by_key(|&(_, waited_ns)| waited_ns)
 }
 
 /// The call that a crash happened in. With several threads, or in a mere wait, the crash may as well be elsewhere.
 fn crash<'a>(trace: &Trace, open: &'a [Call]) -> Option<(&'a Call, i32)> {
     let (_, Ending::Signalled(signal)) = trace.end? else { return None };
     let call = open.iter().rfind(|call| !call.row.verb.is_wait())?;
-    (CRASHES.contains(&signal) && open.iter().all(|other| other.thread == call.thread || other.row.verb.is_wait()))
+    (signals::is_crash(signal) && open.iter().all(|other| other.thread == call.thread || other.row.verb.is_wait()))
         .then_some((call, signal))
 }

@@ -3,7 +3,7 @@
 use crate::diagnoses::Diagnosis;
 use crate::pending::Queued;
 use crate::walk::Walk;
-use crate::{Failure, Recorded};
+use crate::{Failure, Recorded, signals};
 use calls::Handle;
 use calls::order::Stamp;
 use format::{Call, Ending, Error, Trace};
@@ -37,7 +37,10 @@ impl<'a> Run<'a> {
 
     /// The OpenMP construct in which the runtime aborted the program, as it does when offloading is mandatory.
     pub fn aborted_in(&self) -> Option<&Call> {
-        let has_aborted = matches!(self.trace.end, Some((_, Ending::Signalled(6) | Ending::Exited(1))));
+        let has_aborted = match self.trace.end {
+            Some((_, Ending::Signalled(signal))) => signals::is_abort(signal),
+            ending => matches!(ending, Some((_, Ending::Exited(1)))),
+        };
         self.recorded.open.iter().rfind(|call| has_aborted && call.view().construct().is_some())
     }
 

@@ -1,5 +1,6 @@
 //! The memory that a piece of work names: the sides of its copies and fills, and the pointers among its parameters.
 
+use crate::arguments::{number, params};
 use crate::{Allocation, Allocations, Model};
 use calls::op::{Launch, Work};
 use calls::{Address, KernelId, Region};
@@ -59,23 +60,6 @@ impl Touch {
     pub fn is_doubtful(&self) -> bool {
         self.pointer().is_some_and(|pointer| pointer.doubtful)
     }
-}
-
-/// Each parameter's bytes.
-pub(crate) fn params<'a>(trace: &'a Trace, launch: &Launch<'a>) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
-    let layout = trace.kernels.get(&launch.kernel).and_then(|kernel| kernel.params.as_deref()).unwrap_or_default();
-    let bytes = launch.params;
-    layout.iter().map(move |&(offset, size)| bytes.get(offset as usize..offset as usize + size as usize).unwrap_or(&[]))
-}
-
-pub(crate) fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
-}
-
-/// The trace has a scalar's bits and not its type. The bytes above its size may be anything.
-pub(crate) fn literal(map: &calls::omp::Map) -> i64 {
-    let unused = 64 - 8 * map.size.clamp(1, 8);
-    (map.base.0 << unused) as i64 >> unused
 }
 
 impl<'a> Touches<'a> {

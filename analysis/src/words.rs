@@ -1,6 +1,6 @@
 //! The phrases that reports share. Whoever prints them passes them through `text::safe`.
 
-use crate::KernelRun;
+use crate::{KernelRun, signals};
 use calls::omp::Action;
 use calls::op::Stream;
 use format::{Call, Trace, text};
@@ -13,11 +13,7 @@ pub fn call(call: &Call) -> String {
 }
 
 pub fn signal(number: i32) -> String {
-    const NAMES: [&str; 15] = [
-        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
-        "TERM",
-    ];
-    NAMES.get((number as usize).wrapping_sub(1)).map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
+    signals::name(number).map_or_else(|| format!("signal {number}"), str::to_owned)
 }
 
 /// `scatter(float*, long)`, without the parameters if they would fill the line.
@@ -26,9 +22,25 @@ pub fn kernel(trace: &Trace, kernel: calls::KernelId) -> String {
     if full.len() > 80 { text::brief(&full) } else { full }
 }
 
-/// `launch 7 of scatter(float*, long)`.
+/// `launch 7 of scatter(float*, long)`, or `run 7 of the target region at line 12 of main`.
 pub fn launch(trace: &Trace, run: &KernelRun) -> String {
-    format!("launch {} of {}", run.launch, kernel(trace, run.kernel))
+    format!("{} {} of {}", launch_noun(trace, run.kernel, false), run.launch, kernel(trace, run.kernel))
+}
+
+/// A kernel has launches, and an OpenMP region has runs.
+pub(crate) fn launch_noun(trace: &Trace, kernel: calls::KernelId, is_plural: bool) -> &'static str {
+    let is_region = trace.kernels.get(&kernel).is_some_and(|kernel| calls::omp::region_name(&kernel.name).is_some());
+    match (is_region, is_plural) {
+        (true, true) => "runs",
+        (true, false) => "run",
+        (false, true) => "launches",
+        (false, false) => "launch",
+    }
+}
+
+/// The first `most` characters, and an ellipsis if there are more.
+pub fn cut(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// `the target data at solver.c:88`, if the call is an OpenMP construct's.

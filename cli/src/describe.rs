@@ -1,25 +1,13 @@
 //! Phrases about a trace that several commands use. Whoever prints them passes them through `text::safe`.
 
+pub use analysis::words::{call, signal};
 use analysis::{Failure, Recorded};
 use calls::CallIndex;
-use format::{Call, Ending, Mark, Trace, text};
+use format::{Ending, Mark, Trace, text};
 use std::path::{Path, PathBuf};
-
-/// `cuMemFree (call 31)`.
-pub fn call(call: &Call) -> String {
-    format!("{} (call {})", call.row.short_name(), call.index)
-}
 
 pub fn call_at(trace: &Trace, index: CallIndex) -> String {
     trace.call(index).ok().flatten().map_or_else(|| format!("call {index}"), |found| call(&found))
-}
-
-pub fn signal(number: i32) -> String {
-    const NAMES: [&str; 15] = [
-        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
-        "TERM",
-    ];
-    NAMES.get((number as usize).wrapping_sub(1)).map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
 }
 
 /// How the recorded run ended, to follow "the program".

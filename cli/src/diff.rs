@@ -2,7 +2,6 @@
 
 use crate::describe;
 use crate::explain::page::Page;
-use crate::explain::with_traces;
 use analysis::{Change, Difference, Divergence, words};
 use anyhow::Result;
 use format::{Trace, text};
@@ -21,7 +20,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { good, bad }: Arguments) -> Result<u8> {
     let files = [good, bad];
-    with_traces(&files, |traces| {
+    crate::with_traces(&files, |traces| {
         let difference = analysis::diff(traces[0], traces[1])?;
         report(&files, traces, &difference).print();
         Ok(u8::from(!difference.is_empty()))
@@ -33,12 +32,11 @@ fn report(files: &[PathBuf; 2], traces: &[&Trace], difference: &Difference) -> P
     if difference.is_empty() {
         page.line("same: the environment, the images and the calls agree, apart from handles and timing");
     }
-    for (title, all) in
-        [("the environment differs", &difference.environment), ("the images differ", &difference.images)]
-    {
+    let environment = ("the environment differs", &difference.environment, usize::MAX);
+    for (title, all, most) in [environment, ("the images differ", &difference.images, MAX_CHANGES)] {
         if !all.is_empty() {
             page.line(title);
-            changes(&mut page, all, if title.contains("images") { MAX_CHANGES } else { usize::MAX });
+            changes(&mut page, all, most);
             page.line("");
         }
     }

@@ -2,13 +2,13 @@
 
 mod cuda;
 mod perfetto;
-mod schema;
 
 use crate::{describe, say};
 use anyhow::{Context, Result, bail};
 use format::Timings;
+use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -54,13 +54,22 @@ pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
     })
 }
 
-/// An export tells what the trace tells, so it is as private as the trace.
+/// An export tells what the trace tells, so it is as private as the trace. It takes an old file's place only when whole.
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let attempt = || {
-        let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let fill = |file: &File| {
         let mut out = BufWriter::with_capacity(1 << 16, file);
         write(&mut out)?;
         anyhow::Ok(out.flush()?)
+    };
+    let attempt = || {
+        // A pipe or a device, such as /dev/stdout, must stay what it is.
+        if path.metadata().is_ok_and(|old| !old.is_file()) {
+            return fill(&File::options().write(true).open(path)?);
+        }
+        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let file = tempfile::NamedTempFile::new_in(target.parent().context("it names no file")?.canonicalize()?)?;
+        fill(file.as_file())?;
+        Ok(file.persist(target).map(drop).map_err(|failed| failed.error)?)
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -19,7 +19,7 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use format::{Trace, text};
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// The exit status of a command that could not do its job.
@@ -104,9 +104,20 @@ fn say(message: &str) {
 
 /// Runs `work` on a trace. Whenever the trace proves unreadable, the error names it.
 fn with_trace<T>(path: &Path, work: impl FnOnce(&Trace) -> Result<T>) -> Result<T> {
-    let result = Trace::open(path).map_err(anyhow::Error::from).and_then(|trace| work(&trace));
-    result.map_err(|error| match error.downcast_ref::<format::Error>() {
-        Some(error) => anyhow!("{} {error}", path.display()),
-        None => error,
+    let trace = Trace::open(path).map_err(|error| unreadable(path, &error))?;
+    work(&trace).map_err(|error| error.downcast_ref().map(|cause| unreadable(path, cause)).unwrap_or(error))
+}
+
+/// The same for several traces.
+fn with_traces<T>(paths: &[PathBuf], work: impl FnOnce(&[&Trace]) -> Result<T, format::Error>) -> Result<T> {
+    let open = |path: &PathBuf| Trace::open(path).map_err(|error| unreadable(path, &error));
+    let traces = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+    work(&traces.iter().collect::<Vec<_>>()).map_err(|error| {
+        let damaged = paths.iter().zip(&traces).find(|(_, trace)| trace.calls().any(|call| call.is_err()));
+        unreadable(damaged.map_or(&paths[0], |(path, _)| path), &error)
     })
+}
+
+fn unreadable(path: &Path, error: &format::Error) -> anyhow::Error {
+    anyhow!("{} {error}", path.display())
 }

@@ -3,6 +3,7 @@
 mod tally;
 
 use crate::{describe, say};
+use analysis::words;
 use anyhow::Result;
 use format::{Timings, text};
 use std::io::Write;
@@ -26,7 +27,7 @@ pub fn run(Arguments { file, json }: Arguments) -> Result<u8> {
         let stats = Stats::read(trace, Timings::load(&file, trace).as_ref())?;
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         if json {
-            writeln!(out, "{}", format::text::safe_json(serde_json::to_string(&stats)?))?;
+            writeln!(out, "{}", text::safe_json(serde_json::to_string(&stats)?))?;
         } else {
             writeln!(out, "{}", text::safe(&describe::origin(trace)))?;
             let time = if stats.device_times { "time on the device, in a replay" } else { "time to submit" };
@@ -56,10 +57,10 @@ fn table(out: &mut impl Write, title: &str, rows: &[Row]) -> std::io::Result<()>
     if rows.is_empty() {
         return Ok(());
     }
+    writeln!(out, "\n{title}")?;
     let mut line = |[share, total, count, mean, min, max]: [&str; 6], bytes: Option<&str>, name: &str| {
         let bytes = bytes.map(|bytes| format!(" {bytes:>9}")).unwrap_or_default();
-        let gap = if share == "Time(%)" { format!("\n{title}\n") } else { String::new() };
-        writeln!(out, "{gap}{share:>8} {total:>9} {count:>10} {mean:>8} {min:>9} {max:>9}{bytes}  {name}")
+        writeln!(out, "{share:>8} {total:>9} {count:>10} {mean:>8} {min:>9} {max:>9}{bytes}  {name}")
     };
     line(["Time(%)", "Total", "Count ", "Mean", "Min", "Max"], rows[0].bytes.map(|_| "Bytes"), "Name")?;
     let whole: f64 = rows.iter().map(|row| row.total_ns as f64).sum();
@@ -69,8 +70,7 @@ fn table(out: &mut impl Write, title: &str, rows: &[Row]) -> std::io::Result<()>
             if row.timed > 0 { format!("{:.2}%", 100.0 * row.total_ns as f64 / whole.max(1.0)) } else { "-".into() };
         let count = format!("{}{}", row.count, if is_partial(row) { '*' } else { ' ' });
         let total = time(row.mean_ns.map(|_| row.total_ns));
-        let name = row.name.strip_prefix("void ").unwrap_or(&row.name);
-        let name = format!("{name:.MAX_NAME$}{}", if name.chars().count() > MAX_NAME { "…" } else { "" });
+        let name = words::cut(row.name.strip_prefix("void ").unwrap_or(&row.name), MAX_NAME);
         line(
             [&share, &total, &count, &time(row.mean_ns), &time(row.min_ns), &time(row.max_ns)],
             row.bytes.map(text::size).as_deref(),

@@ -1,7 +1,7 @@
 //! `offtrace view`: the timeline, in a terminal.
 
 use crate::describe;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use format::Trace;
 use std::path::PathBuf;
 use viewer::{App, Diagnosis, Run};
@@ -14,8 +14,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let open =
-        |path: &PathBuf| Run::open(path, arguments.files.len()).map_err(|error| anyhow!("{} {error}", path.display()));
+    let open = |path: &PathBuf| Run::open(path, arguments.files.len()).map_err(|error| crate::unreadable(path, &error));
     let runs = arguments.files.iter().map(open).collect::<Result<_>>()?;
     viewer::show(App::new(runs, diagnose))?;
     Ok(0)

@@ -1,7 +1,7 @@
 //! `offtrace stats` and `offtrace export`, against what `offtrace dump` and the sample programs say.
 
 #[allow(dead_code, reason = "the export writes more than is checked here")]
-#[path = "../src/export/schema.rs"]
+#[path = "../src/export/perfetto/schema.rs"]
 mod schema;
 
 use calls::CallIndex;
@@ -9,6 +9,7 @@ use format::{Timings, Trace};
 use prost::Message;
 use serde_json::{Value, json};
 use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -144,4 +145,27 @@ fn the_export_says_why_it_cannot_write_and_spares_the_trace() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
     assert_eq!(std::fs::read(trace).unwrap(), std::fs::read(sample("wild_write-fixed")).unwrap());
+}
+
+#[test]
+fn an_export_replaces_an_old_file_only_when_whole_and_is_private() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, link, damaged] = ["old", "link", "damaged.trace"].map(|name| folder.path().join(name));
+    std::fs::write(&old, "the old export").unwrap();
+    std::fs::set_permissions(&old, PermissionsExt::from_mode(0o666)).unwrap();
+    std::os::unix::fs::symlink("old", &link).unwrap();
+    let mut bytes = std::fs::read(sample("stale_graph")).unwrap();
+    let in_calls = bytes.windows(9).rposition(|name| name == b"\x05\0\0\0calls").unwrap() + 60;
+    bytes[in_calls] ^= 1;
+    std::fs::write(&damaged, bytes).unwrap();
+
+    let failed = offtrace("export --format perfetto -o", &[&link, &damaged]);
+    assert!(String::from_utf8_lossy(&failed.stderr).contains("damaged.trace is damaged"), "{failed:?}");
+    assert_eq!(std::fs::read(&old).unwrap(), b"the old export");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+
+    assert!(offtrace("export --format perfetto -o", &[&link, &sample("stale_graph")]).status.success());
+    assert!(link.is_symlink() && old.metadata().unwrap().permissions().mode() & 0o777 == 0o600);
+    let piped = offtrace("export --format perfetto -o /dev/stdout", &[&sample("stale_graph")]);
+    assert!(piped.stdout == std::fs::read(&old).unwrap());
 }

@@ -16,7 +16,9 @@ fn a_file_that_is_no_usable_trace_is_refused_by_name() -> Result<()> {
         ("damaged", changed(in_calls, !good[in_calls]), "is damaged at byte"),
     ] {
         fs::write(gpu.path(name), bytes)?;
-        for command in ["replay", "dump"] {
+        for command in
+            ["replay", "dump", "explain", "stats --json", "export --format perfetto -o out", "diff run.trace"]
+        {
             refuses(&gpu.offtrace(&format!("{command} {name}"))?, &format!("{name} {phrase}"));
         }
     }
@@ -78,8 +80,14 @@ fn a_program_that_finds_no_device_fails_as_it_would_untraced() -> Result<()> {
 fn escape_codes_in_a_kernels_name_never_reach_the_terminal() -> Result<()> {
     let (gpu, name) = (gpu()?, "red\u{1b}[31m\u{7}\u{9b}2J\"end");
     let recording = gpu.record("", &format!("named {name}"))?;
-    let commands = ["replay", "replay --json", "dump --stacks", "dump --json", "explain", "explain --json", "stats"];
-    for ran in commands.iter().map(|words| gpu.offtrace(&format!("{words} run.trace"))).chain([Ok(recording)]) {
+    let commands =
+        ["replay", "dump --stacks", "explain", "stats"].map(|words| [words.into(), format!("{words} --json")]);
+    for ran in commands
+        .iter()
+        .flatten()
+        .map(|words: &String| gpu.offtrace(&format!("{words} run.trace")))
+        .chain([Ok(recording)])
+    {
         let ran = ran?;
         assert!(!(ran.out.clone() + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']), "{ran:?}");
     }

@@ -3,6 +3,7 @@
 mod bench;
 mod cases;
 mod chaos;
+mod commands;
 mod openmp;
 mod shrink;
 mod workloads;
@@ -95,6 +96,9 @@ fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     let is_wanted =
         |name: &str| arguments.filters.is_empty() || arguments.filters.iter().any(|filter| name.contains(filter));
+    if arguments.bench && arguments.filters.first().is_some_and(|first| first == "commands") {
+        return commands::run(&arguments.filters[1..]).map(|()| ExitCode::SUCCESS);
+    }
     if arguments.bench {
         return bench::run(&is_wanted).map(|()| ExitCode::SUCCESS);
     }

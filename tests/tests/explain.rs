@@ -60,6 +60,16 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
 }
 
 #[test]
+fn a_kill_and_a_harmless_finding_are_told_with_exit_status_0() -> Result<()> {
+    let gpu = Sandbox::with_test_driver()?;
+    for (name, kind) in [("lost_signal-killed", "killed"), ("old_ptx", "architecture-mismatch")] {
+        std::fs::copy(built::repository().join(format!("traces/{name}.trace")), gpu.path("run.trace"))?;
+        check(&explain(&gpu, "run.trace")?, json!({"kinds": [kind], "exit": 0}))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn correct_programs_that_share_memory_with_their_kernels_have_no_findings() -> Result<()> {
     for line in
         ["host_memory", "host_memory function", "handshake", "handshake kernel", "pipeline", "threads 64 8", "devices"]

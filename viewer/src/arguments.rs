@@ -1,5 +1,8 @@
 //! A call's arguments as names and values, with each kernel parameter decoded by its type.
 
+use analysis::activity;
+use analysis::arguments::{number, parameter_types};
+use analysis::words::cut;
 use calls::Address;
 use calls::omp::{Construct, Map, map};
 use calls::op::{Launch, Work};
@@ -58,10 +61,6 @@ fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
     out.push(Argument { name: name.to_owned(), value, address, guessed: false });
 }
 
-pub fn cut(text: &str, most: usize) -> String {
-    if text.chars().count() > most { format!("{text:.most$}…") } else { text.to_owned() }
-}
-
 /// What a construct maps, each under its clause.
 pub fn of_construct(construct: &Construct) -> Vec<Argument> {
     let argument = |map: &Map| {
@@ -89,7 +88,7 @@ pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
     for (position, &(offset, size)) in layout.iter().enumerate() {
         let bytes = launch.params.get(offset as usize..offset as usize + size as usize).unwrap_or_default();
         let ty = types.get(position).copied().unwrap_or_default();
-        let name = format!("{position} {:.32}", crate::activity::unqualified(ty));
+        let name = format!("{position} {:.32}", activity::unqualified(ty));
         let word = |bytes: &[u8]| bytes.try_into().ok().map(|bytes| Address(u64::from_le_bytes(bytes)));
         arguments.push(Argument { name, value: decode(ty, bytes), address: word(bytes), guessed: false });
         for at in (0..bytes.len()).filter(|at| bytes.len() > 8 && (offset as usize + at).is_multiple_of(8)) {
@@ -102,7 +101,6 @@ pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
 }
 
 fn decode(ty: &str, bytes: &[u8]) -> String {
-    let number = |bytes: &[u8]| bytes.iter().rev().fold(0u64, |number, &byte| number << 8 | u64::from(byte));
     let unused = 64 - 8 * bytes.len().clamp(1, 8);
     match (ty, bytes.len()) {
         ("float", 4) => format!("{:?}", f32::from_bits(number(bytes) as u32)),
@@ -120,36 +118,12 @@ fn decode(ty: &str, bytes: &[u8]) -> String {
     }
 }
 
-/// The types between the last pair of brackets of a demangled name.
-fn parameter_types(name: &str) -> Vec<&str> {
-    let Some(name) = name.strip_suffix(')') else { return Vec::new() };
-    let (mut types, mut end, mut depth) = (Vec::new(), name.len(), 0);
-    for (at, c) in name.char_indices().rev() {
-        match c {
-            ',' | '(' if depth == 0 => {
-                types.push(name[at + 1..end].trim());
-                end = at;
-                if c == '(' {
-                    break;
-                }
-            }
-            ')' | '>' | '}' => depth += 1,
-            '(' | '<' | '{' => depth -= 1,
-            _ => {}
-        }
-    }
-    types.reverse();
-    types
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn parameters_are_read_by_their_types() {
-        assert_eq!(parameter_types("void f<int (*)(a, b)>(P<1, 2>, float*, int)"), ["P<1, 2>", "float*", "int"]);
-        assert!(parameter_types("plain_c_name").is_empty());
         assert_eq!(decode("float", &2.5f32.to_le_bytes()), "2.5");
         assert_eq!(decode("int", &(-3i32).to_le_bytes()), "-3");
         assert_eq!(decode("unsigned int*", &4096u64.to_le_bytes()), "0x1000");

@@ -1,10 +1,10 @@
 //! An allocation's history: who made, wrote, used and freed it. Finding the uses takes a pass over the trace.
 
-use crate::activity;
 use crate::index::{Lifetime, Slot};
 use crate::job::Job;
 use crate::run::Run;
 use analysis::Model;
+use analysis::activity;
 use calls::notes::Note;
 use calls::op::{Op, Work};
 use calls::order::Placement;

@@ -1,9 +1,8 @@
-//! The timeline viewer, and the words for what a call does, which `stats` and `export` share with it.
+//! The timeline viewer.
 //!
 //! A [`Run`] holds a trace and its index. The [`App`] holds what the user has chosen, and the panels draw both.
 #![forbid(unsafe_code)]
 
-pub mod activity;
 mod app;
 mod arguments;
 mod diagnosis;
@@ -20,4 +19,4 @@ mod window;
 pub use app::App;
 pub use diagnosis::{Diagnose, Diagnosis, Finding, Spot};
 pub use run::Run;
-pub use terminal::{FIRST_FRAME_WAIT, show};
+pub use terminal::show;

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// A small trace is diagnosed within this time, and then opens on its failure without a flicker.
-pub const FIRST_FRAME_WAIT: Duration = Duration::from_millis(150);
+const FIRST_FRAME_WAIT: Duration = Duration::from_millis(150);
 
 /// Runs the viewer until the user quits.
 pub fn show(mut app: App) -> io::Result<()> {

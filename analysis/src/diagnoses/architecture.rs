@@ -202,6 +202,7 @@ impl Image {
             (None, None, Some(ptx)) if ptx.architecture < architecture && images::is_fat(&bytes) => {
                 let message = format!("{facts}, so the driver compiles the PTX for {ptx} just in time");
                 Finding::observed("architecture-mismatch", Bearing::Aside, message)
+                    .harmless()
                     .show("effect", ["a slow first start, and code that knows nothing of the newer device".to_owned()])
             }
             _ => return None,

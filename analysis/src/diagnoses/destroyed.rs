@@ -1,6 +1,7 @@
 //! A stream, event, graph, module or context that is used after it was destroyed.
 
 use super::{Cases, Diagnosis};
+use crate::recorded::is_question;
 use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
@@ -124,7 +125,7 @@ impl Destroyed {
     fn check(&mut self, run: &Walk, now: &Moment) {
         let call = now.call;
         // A question is how a library learns whether a handle still works.
-        if (matches!(call.row.class, Class::Query | Class::Counted) || call.row.repeats) && call.end_ns.is_some() {
+        if is_question(call.row) && call.end_ns.is_some() {
             return;
         }
         let current = (call.body.result == Some(calls::Status::CUDA_ERROR_CONTEXT_IS_DESTROYED))

@@ -3,6 +3,7 @@
 use super::Diagnosis;
 use crate::finding::Bearing;
 use crate::flight::Flight;
+use crate::recorded::died_by_itself;
 use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
@@ -70,7 +71,7 @@ fn killed(run: &Run) -> Finding {
     let open = &run.recorded.open;
     let within = open.last().map(|call| format!(" in {}", words::call(call))).unwrap_or_default();
     let (message, advice) = match run.trace.end {
-        Some((_, Ending::Signalled(signal @ (4 | 6 | 7 | 8 | 11)))) => (
+        _ if let Some(signal) = died_by_itself(run.trace) => (
             format!("the program died of {}{within}, and no GPU call had failed", words::signal(signal)),
             "Look in the program's own code: run it under a debugger.",
         ),
@@ -90,7 +91,7 @@ fn killed(run: &Run) -> Finding {
             "Explain it again once the program has ended. If its machine or its recorder died, this is all there is.",
         ),
     };
-    let finding = Finding::observed("killed", Bearing::Failure, message);
+    let finding = Finding::observed("killed", Bearing::Failure, message).harmless();
     let finding = finding.cite("open call", run.trace, open.iter().take(super::MAX_OF_A_KIND));
     Flight::new(run, run.unfinished.iter().collect()).add_to(finding).advise(advice)
 }

@@ -82,7 +82,7 @@ impl Diagnosis for FallBack {
                     "{} of target regions fell back to the host, first {place}: {why}",
                     text::count(self.count, "run")
                 );
-                Finding::observed("host-fallback", Bearing::Lead, message).advise(advice)
+                Finding::observed("host-fallback", Bearing::Lead, message).harmless().advise(advice)
             }
             None => {
                 let finding = Finding::observed(
@@ -121,6 +121,7 @@ impl FallBack {
             );
             Some(
                 finding
+                    .harmless()
                     .show("library", [library.to_owned()])
                     .naming([call.index, construct.index])
                     .advise(rebuild(architecture)),

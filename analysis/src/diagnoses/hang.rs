@@ -4,13 +4,14 @@ use super::{Diagnosis, start_up};
 use crate::finding::Bearing;
 use crate::flight::Flight;
 use crate::pending::Queued;
+use crate::recorded::stalls;
 use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
 use calls::op::{Op, Verb, Work};
-use calls::order::{Clock, Lane};
+use calls::order::{Clock, Lane, Stamp};
 use calls::{CallIndex, Handle, KernelId};
-use format::{Call, Mark, text};
+use format::{Call, text};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -21,9 +22,9 @@ pub(super) struct Hang {
     /// What each call that never returned was waiting for, and why.
     waits: FxHashMap<CallIndex, (Reason, Clock)>,
     /// The stream in which each event was last recorded, and how much work that had by then.
-    records: FxHashMap<Handle, calls::order::Stamp>,
-    /// Each stream's latest waits for an event: the call, how much work came before it, and the work awaited.
-    holds: FxHashMap<Lane, VecDeque<(CallIndex, calls::order::Stamp)>>,
+    records: FxHashMap<Handle, Stamp>,
+    /// Each stream's latest waits for an event: the call, and the work awaited.
+    holds: FxHashMap<Lane, VecDeque<(CallIndex, Stamp)>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +50,7 @@ impl Diagnosis for Hang {
         }
         match (&now.step.op, now.lane) {
             (&Op::Record { event, .. }, Some(lane)) => {
-                self.records.insert(event, calls::order::Stamp { lane, position: order.info(lane).queued });
+                self.records.insert(event, Stamp { lane, position: order.info(lane).queued });
             }
             (Op::Hold { event, .. }, Some(lane)) => {
                 let holds = self.holds.entry(lane).or_default();
@@ -191,17 +192,10 @@ fn reason(run: &Walk, now: &Moment) -> Reason {
 
 /// How long a call that never returned is known to have waited.
 pub(super) fn waited_ns(run: &Run, call: &Call) -> u64 {
-    let stalls = run.trace.marks.iter().filter_map(|mark| match mark {
-        Mark::Stall { at_ns, waiting } => Some((at_ns, waiting)),
-        _ => None,
-    });
     let end_ns = run.trace.end.map_or(0, |(at_ns, _)| at_ns);
     // A run of polls is logged only once it has ended, so its start is known from the stall alone.
-    let waits = stalls.flat_map(|(&at_ns, waiting)| {
-        let is_same = |wait: &&format::Waiting| {
-            wait.index.map_or(wait.thread == call.thread && wait.call == call.row.id, |index| index == call.index)
-        };
-        waiting.iter().filter(is_same).map(move |wait| wait.waited_ns.saturating_add(end_ns.saturating_sub(at_ns)))
-    });
-    waits.last().unwrap_or(end_ns.saturating_sub(call.start_ns))
+    match stalls(run.trace, call).last() {
+        Some((at_ns, wait)) => wait.waited_ns.saturating_add(end_ns.saturating_sub(at_ns)),
+        None => end_ns.saturating_sub(call.start_ns),
+    }
 }

@@ -1,10 +1,11 @@
 //! A kernel that faults after it was given the host's own memory, on a device that cannot read that.
 
 use super::Diagnosis;
+use crate::arguments::{number, params};
 use crate::finding::Bearing;
 use crate::pending::Queued;
 use crate::run::Run;
-use crate::touches::{HOST_ADDRESSES, number, params};
+use crate::touches::HOST_ADDRESSES;
 use crate::{Failure, Finding};
 use calls::Address;
 use calls::omp::{REQUIRES_UNIFIED_MEMORY, map};

@@ -1,9 +1,9 @@
 //! A fault in an OpenMP target region: which run of which region, how wide, and on what data.
 
 use super::Diagnosis;
+use crate::arguments::{blocks, literal};
 use crate::finding::Bearing;
 use crate::run::Run;
-use crate::touches::literal;
 use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
 use calls::op::Work;
@@ -35,7 +35,7 @@ impl Diagnosis for Region {
         if let Some(Work::Kernel(launch)) =
             now.step.op.work().filter(|_| now.call.body.depth > 0 && now.stamp.is_some())
         {
-            let latest = launch.grid().into_iter().fold(1, u64::saturating_mul);
+            let latest = blocks(launch);
             let earlier = self.teams.get(&launch.kernel).map(|Teams { latest, earlier }| match earlier {
                 Some(range) => *range.start().min(latest)..=*range.end().max(latest),
                 None => *latest..=*latest,

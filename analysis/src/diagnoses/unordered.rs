@@ -3,6 +3,7 @@
 //! Only copies and memsets are known to write. A kernel is known to be given a pointer, and no more.
 
 use super::{Case, Cases, Diagnosis};
+use crate::arguments::parameter_types;
 use crate::finding::Bearing;
 use crate::run::Run;
 use crate::touches::{How, Touch, overlap};
@@ -161,8 +162,7 @@ fn is_known_write(touch: &Touch, writer: &Use, other: &Use) -> bool {
 fn may_write(run: &Run, how: How) -> bool {
     let How::Given(pointer) = how else { return how == How::Write };
     let name = run.trace.kernel_name(pointer.kernel);
-    let types = name.strip_suffix(')').and_then(|name| name.rsplit_once('(')).map(|(_, types)| types);
-    let own = types.filter(|types| !types.contains(['<', ')'])).and_then(|types| types.split(", ").nth(pointer.param));
+    let own = parameter_types(&name).get(pointer.param).copied();
     !own.is_some_and(|own| own.ends_with("const*") || own.ends_with("const* restrict"))
 }
 

@@ -1,6 +1,8 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
-use crate::touches::{HOST_ADDRESSES, literal, number, params};
+use crate::arguments::{literal, number, params};
+use crate::recorded::is_question;
+use crate::touches::HOST_ADDRESSES;
 use crate::walk::each_call;
 use crate::{Model, words};
 use calls::content::Digest;
@@ -9,7 +11,7 @@ use calls::notes::Note;
 use calls::omp::{Construct, map};
 use calls::op::{Op, Verb, Work};
 use calls::shape::Role;
-use calls::{Address, CallIndex, Class, Handle, KernelId, Status, ThreadId, Value};
+use calls::{Address, CallIndex, Handle, KernelId, Status, ThreadId, Value};
 use format::{Call, Error, Trace, text};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::fmt;
@@ -66,9 +68,9 @@ impl<'a> Outline<'a> {
         let exit_ns = trace.exit_ns().unwrap_or(u64::MAX);
         each_call(trace, |call| {
             let row = call.row;
-            let is_question = matches!(row.class, Class::Query | Class::Counted) || row.repeats || row.verb.is_poll();
+            let only_asks = is_question(row) || row.verb.is_poll();
             let is_answered = call.body.result.is_some_and(|status| status.is_answer());
-            if !(is_answered && (is_question || row.verb == Verb::HostFunction || call.start_ns >= exit_ns)) {
+            if !(is_answered && (only_asks || row.verb == Verb::HostFunction || call.start_ns >= exit_ns)) {
                 visit(&outline, call);
             }
             outline.step(call);

@@ -1,7 +1,6 @@
 //! Each diagnosis where it must speak and where it must not: on the real recordings in `traces/`, and on written ones.
 
 mod code;
-mod damage;
 mod diff;
 mod endings;
 mod memory;

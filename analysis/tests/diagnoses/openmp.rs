@@ -4,6 +4,11 @@ use crate::prelude::*;
 use calls::omp::{Construct, Map, REQUIRES_UNIFIED_MEMORY, Region, id, map};
 use calls::{Address, KernelId};
 
+fn offload(script: &mut Script, call: calls::CallId, input: &impl serde::Serialize, value: u64) {
+    let reply = calls::omp::Reply { value, pointers: Vec::new() };
+    script.offload(call, postcard::to_stdvec(input).unwrap(), postcard::to_stdvec(&reply).unwrap());
+}
+
 const FIELD: u64 = 0x5600_0000_1000;
 
 fn construct(kernel: Option<u64>, size: u64) -> Construct<'static> {
@@ -23,7 +28,7 @@ fn regions(script: &mut Script, teams: &[u64], pointer: u64, last_reply: u64) ->
     let (region, kernel) = (script.kernel(name, &[]), script.kernel(name, &[8]));
     for (run, &count) in teams.iter().enumerate() {
         let is_last = run + 1 == teams.len();
-        script.offload(id::__tgt_target_kernel, &construct(Some(region), 0), if is_last { last_reply } else { 0 });
+        offload(script, id::__tgt_target_kernel, &construct(Some(region), 0), if is_last { last_reply } else { 0 });
         script.launch_grid(kernel, count, 0, &[pointer]);
         (!is_last).then(|| script.sync());
     }
@@ -33,13 +38,13 @@ fn regions(script: &mut Script, teams: &[u64], pointer: u64, last_reply: u64) ->
 #[test]
 fn a_faulting_region_is_told_apart_from_its_echoes_and_the_runs_on_the_host() {
     let mut script = Script::started();
-    script.offload(id::__tgt_target_data_begin_mapper, &construct(None, 32 << 10), 0);
+    offload(&mut script, id::__tgt_target_data_begin_mapper, &construct(None, 32 << 10), 0);
     let field = script.device_memory(32 << 10);
     let region = regions(&mut script, &[64, 132, 256], field, 1);
     for _ in 0..3 {
         script.sync();
         script.fails(Status::CUDA_ERROR_ILLEGAL_ADDRESS);
-        script.offload(id::__tgt_target_kernel, &construct(Some(region), 0), 1);
+        offload(&mut script, id::__tgt_target_kernel, &construct(Some(region), 0), 1);
     }
     let found = finds(&script.pass(), &["target-region", "fault", "host-fallback"]);
     let run =
@@ -63,7 +68,7 @@ fn regions_that_pass_or_ask_for_the_host_are_no_findings() {
     let mut script = Script::started();
     let field = script.device_memory(64);
     let region = regions(&mut script, &[256, 256], field, 0);
-    script.offload(id::__tgt_target_kernel, &Construct { device: 1, ..construct(Some(region), 0) }, 1);
+    offload(&mut script, id::__tgt_target_kernel, &Construct { device: 1, ..construct(Some(region), 0) }, 1);
     finds(&script.pass(), &[]);
 }
 
@@ -108,8 +113,13 @@ fn an_image_that_the_runtime_passes_over_is_a_stale_build() {
         let mut script = Script::empty();
         script.set("device.0.architecture", device);
         let (image, region) = (script.store(&cubin), script.kernel("region", &[]));
-        script.offload(id::__tgt_register_lib, &calls::omp::Library { images: vec![&image], ..Default::default() }, 0);
-        script.offload(id::__tgt_target_kernel, &Construct { devices: 0, ..construct(Some(region), 0) }, 1);
+        offload(
+            &mut script,
+            id::__tgt_register_lib,
+            &calls::omp::Library { images: vec![&image], ..Default::default() },
+            0,
+        );
+        offload(&mut script, id::__tgt_target_kernel, &Construct { devices: 0, ..construct(Some(region), 0) }, 1);
         finds(&script.pass(), kinds);
     }
 }

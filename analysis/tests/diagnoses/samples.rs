@@ -81,6 +81,7 @@ fn region_overrun_names_the_seventh_run() {
 fn host_pointer_has_the_requirement_the_attribute_and_the_pointer() {
     let found = finds(&sample("host_pointer"), &["unified-memory", "target-region", "fault"]);
     says(&found[0], &["unified_shared_memory", "PAGEABLE_MEMORY_ACCESS is 0", "the host pointer 0x", "`values`"]);
+    says(&found[2], &["the only kernel in flight was run 1 of the target region"]);
 }
 
 #[test]
@@ -97,4 +98,14 @@ fn a_device_named_twice_is_the_cause() {
         &finds(&sample("device_twice"), &["start-up"])[0],
         &["cuInit", "CUDA_VISIBLE_DEVICES=0,0 names device 0 twice"],
     );
+}
+
+#[test]
+fn a_kill_and_a_harmless_finding_are_no_failures() {
+    let fails = |names: &[&str]| {
+        let traces: Vec<Trace> = names.iter().map(|name| sample(name)).collect();
+        explain(&traces.iter().collect::<Vec<_>>()).unwrap().shows_failure()
+    };
+    assert!(!(fails(&["old_ptx"]) || fails(&["lost_signal-killed"]) || fails(&["lost_signal-killed", "lost_signal"])));
+    assert!(["wild_write", "lost_signal-hang", "device_twice"].iter().all(|name| fails(&["old_ptx", name])));
 }

@@ -1,10 +1,12 @@
-//! Writes the trace that a program would leave, from a list of its calls.
+//! Writes the trace that a program would leave, from a list of its calls. The `commands` benchmark uses it too.
 
 use calls::capture::{Memory, Phase, capture};
 use calls::content::{Content, Digest};
 use calls::notes::{Fact, Kernel, Note};
 use calls::{CallIndex, KernelId, StackId, Status, ThreadId};
 use format::{Batch, Body, Ending, Entry, Frame, Mark, Trace, Waiting, Writer};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 use tempfile::NamedTempFile;
 
 pub const CONTEXT: u64 = 0xc0;
@@ -116,10 +118,9 @@ impl Script {
 
     /// Adds a call that succeeds, and returns its index.
     pub fn call(&mut self, name: &str, words: &[u64]) -> u64 {
-        self.call_row(calls::rows().find(|row| row.name == name).unwrap(), words)
-    }
-
-    pub fn call_row(&mut self, row: &'static calls::Row, words: &[u64]) -> u64 {
+        static ROWS: LazyLock<HashMap<&str, &calls::Row>> =
+            LazyLock::new(|| calls::rows().map(|row| (row.name, row)).collect());
+        let row = ROWS[name];
         self.flush();
         let mut body = Body { call: row.id, stack: self.stack, result: Some(Status::CUDA_SUCCESS), ..Body::default() };
         body.depth = self.depth;
@@ -135,10 +136,8 @@ impl Script {
     }
 
     /// Adds an OpenMP call, under which the calls that follow are nested.
-    pub fn offload(&mut self, call: calls::CallId, input: &impl serde::Serialize, value: u64) {
+    pub fn offload(&mut self, call: calls::CallId, input: Vec<u8>, output: Vec<u8>) {
         self.flush();
-        let input = postcard::to_stdvec(input).unwrap();
-        let output = postcard::to_stdvec(&calls::omp::Reply { value, pointers: Vec::new() }).unwrap();
         let body = Body { call, result: Some(Status::CUDA_SUCCESS), input, output, ..Body::default() };
         (self.last, self.depth) = (Some((ThreadId(self.thread), body)), 1);
     }
@@ -191,10 +190,7 @@ impl Script {
 
     pub fn launch_grid(&mut self, kernel: u64, blocks: u64, stream: u64, params: &[u64]) -> u64 {
         self.heap.params = bytes(params);
-        self.call_row(
-            calls::cuda::id::cuLaunchKernel.row().unwrap(),
-            &[kernel, blocks, 1, 1, 64, 1, 1, 0, stream, 1, 0],
-        )
+        self.call("cuLaunchKernel", &[kernel, blocks, 1, 1, 64, 1, 1, 0, stream, 1, 0])
     }
 
     /// Stores an image, and returns the form that it has in a call's arguments.
@@ -262,12 +258,16 @@ impl Script {
         self.end(Ending::Exited(0))
     }
 
-    pub fn end(mut self, ending: Ending) -> Trace {
+    pub fn end(self, ending: Ending) -> Trace {
+        Trace::open(self.into_file(ending).path()).unwrap()
+    }
+
+    pub fn into_file(mut self, ending: Ending) -> NamedTempFile {
         self.flush();
         self.writer.batch(&self.batch).unwrap();
         self.writer.entry(Entry::End { at_ns: self.count * STEP_NS, ending });
         self.writer.finish().unwrap();
-        Trace::open(self.file.path()).unwrap()
+        self.file
     }
 
     fn id(&mut self) -> u32 {

@@ -4,10 +4,10 @@ pub mod page;
 
 use crate::describe;
 use analysis::{Explanation, Finding, Outcome};
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use format::{Trace, text};
 use page::Page;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,23 +21,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let files = &arguments.files;
-    let explanation = with_traces(files, |traces| {
+    crate::with_traces(files, |traces| {
         let explanation = analysis::explain(traces)?;
         let page = if arguments.json { json(files, traces, &explanation) } else { prose(files, traces, &explanation) };
         page.print();
-        Ok(explanation)
-    })?;
-    Ok(u8::from(explanation.outcome != Outcome::Clean || !explanation.findings.is_empty()))
-}
-
-/// Runs `work` on several traces. If one proves unreadable, the error names it.
-pub fn with_traces<T>(files: &[PathBuf], work: impl FnOnce(&[&Trace]) -> Result<T, format::Error>) -> Result<T> {
-    let named = |path: &Path, error| anyhow!("{} {error}", path.display());
-    let open = |path: &PathBuf| Trace::open(path).map_err(|error| named(path, error));
-    let traces = files.iter().map(open).collect::<Result<Vec<_>>>()?;
-    work(&traces.iter().collect::<Vec<_>>()).map_err(|error| {
-        let damaged = files.iter().zip(&traces).find(|(_, trace)| trace.calls().any(|call| call.is_err()));
-        named(damaged.map_or(&files[0], |(path, _)| path), error)
+        Ok(explanation.shows_failure().into())
     })
 }
 
@@ -80,7 +68,7 @@ fn prose(files: &[PathBuf], traces: &[&Trace], explanation: &Explanation) -> Pag
         let name = if files.len() > 1 { format!("{}: ", file.display()) } else { String::new() };
         let ending = format!("{name}the program {}", describe::recorded(trace, recorded));
         page.field("recorded", [ending, describe::origin(trace)]);
-        let sibling = describe::newer_sibling(file).filter(|newer| files.len() == 1 && !files.contains(newer));
+        let sibling = if files.len() == 1 { describe::newer_sibling(file) } else { None };
         let sibling = sibling.map(|newer| format!("{} is a newer recording", newer.display()));
         page.field("note", describe::limits(trace).into_iter().chain(sibling));
     }

@@ -1,13 +1,13 @@
 //! Adds up a trace in one pass.
 
 use analysis::Model;
+use analysis::activity::{self, Activity};
 use calls::order::Placement;
 use format::{Error, Timings, Trace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use viewer::activity::{self, Activity};
 
 /// Each table has its most costly row first.
 #[derive(Serialize)]

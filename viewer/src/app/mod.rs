@@ -1,6 +1,8 @@
 //! What the user has chosen to see, kept in step with traces that are still being read or written.
 
+mod framing;
 mod keys;
+mod leads;
 mod mouse;
 mod moves;
 mod prompt;

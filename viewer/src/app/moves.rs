@@ -1,63 +1,11 @@
-//! The ways to move the selection and the window.
+//! The ways to move the selection: along the list, along a lane, and from one lane or run to another.
 
 use super::App;
 use crate::Spot;
-use crate::history::{self, History};
-use crate::index::{Direction, Index, Kind, Label, Lifetime, Slot, Track};
-use crate::window::Window;
-use calls::omp::Action;
-use calls::op::Verb;
+use crate::index::{Direction, Slot, Track};
 use std::ops::Range;
 
-/// The first view of a call takes in up to this many calls before it.
-const CONTEXT_CALLS: u32 = 30;
-
 impl App {
-    /// Selects the failure. A run without one is shown from its first kernel to its last.
-    pub(super) fn open_on_what_matters(&mut self) {
-        let is_whole = !self.following && self.run().progress().is_none();
-        let is_clean = self.diagnosed().is_some_and(|found| found.outcome == analysis::Outcome::Clean);
-        match self.diagnosed().and_then(|diagnosis| diagnosis.failure) {
-            Some(failure) => (self.selected, self.following) = (failure, false),
-            None if is_whole && is_clean => return self.frame_kernels(),
-            None => self.selected = self.index().last().map_or(self.selected, |last| self.spot(last)),
-        }
-        self.frame_context();
-    }
-
-    fn frame_kernels(&mut self) {
-        let (run, index) = (self.run(), self.index());
-        let is_kernel: Vec<bool> = index
-            .labels
-            .iter()
-            .map(|label| label.kind() == Kind::Kernel || label.row.verb == Verb::Offload(Action::Region))
-            .collect();
-        let kernel = |direction| index.find(0..index.len(), direction, &is_kernel);
-        let Some((first, last)) = kernel(Direction::Forward).zip(kernel(Direction::Backward)) else {
-            return self.window = self.whole();
-        };
-        let end_ns = index.span(index.waiter(last).unwrap_or(last)).end.min(index.end_ns);
-        (self.window, self.selected) = (Window::around(run.on_axis(index.start_ns(first)..end_ns)), self.spot(first));
-    }
-
-    /// Shows the calls that led up to the selected one, back to the last long pause.
-    fn frame_context(&mut self) {
-        let Some(slot) = self.slot() else { return self.window = self.whole() };
-        let (index, span) = (self.index(), self.index().span(slot));
-        let mut lead_ns = 0;
-        for (count, earlier) in (slot.0.saturating_sub(CONTEXT_CALLS)..slot.0).rev().enumerate() {
-            let next_ns = span.start - index.start_ns(Slot(earlier));
-            if count >= 4 && next_ns / 8 > lead_ns {
-                break;
-            }
-            lead_ns = next_ns;
-        }
-        let length_ns = span.end.min(self.run().end_ns() - self.run().offset_ns).saturating_sub(span.start);
-        let tail_ns = if lead_ns == 0 { length_ns } else { (span.end - span.start).clamp(lead_ns / 8, lead_ns / 2) };
-        let times = self.run().on_axis(span.start - lead_ns..span.start.saturating_add(tail_ns));
-        self.window = Window::around(times);
-    }
-
     pub(super) fn select_newest(&mut self) {
         let Some(last) = self.index().last() else { return };
         self.selected = self.spot(last);
@@ -184,7 +132,7 @@ impl App {
     }
 
     /// The moment that the user is looking at.
-    fn focus_ns(&self) -> u64 {
+    pub(super) fn focus_ns(&self) -> u64 {
         let shown = self.selected_times().filter(|times| self.window.shows(times));
         shown.map_or(self.window.time(1, 2), |times| times.start.max(self.window.start_ns))
     }
@@ -225,134 +173,8 @@ impl App {
         self.on_stream = false;
         self.jump(Spot { run, call });
     }
-
-    pub(super) fn set_window(&mut self, window: Window) {
-        (self.window, self.has_moved) = (window.within(self.whole()), true);
-    }
-
-    pub(super) fn zoom(&mut self, factor: f64) {
-        self.set_window(self.window.zoomed(factor, self.focus_ns()));
-    }
-
-    pub(super) fn zoom_to_selection(&mut self) {
-        let Some(times) = self.selected_times() else { return };
-        let length_ns = times.end.min(self.run().end_ns()).saturating_sub(times.start);
-        self.set_window(Window::around(
-            times.start.saturating_sub(length_ns)..times.start.saturating_add(length_ns.saturating_mul(2)),
-        ));
-    }
-
-    /// Moves the window. The selection comes along, if its lane has a call there.
-    pub(super) fn pan(&mut self, window: Window) {
-        self.set_window(window);
-        self.following = false;
-        let (window, selected, is_shown) = (self.window, self.selected, |app: &App, window: Window| {
-            app.selected_times().is_some_and(|times| window.shows(&times))
-        });
-        if let Some(track) = self.track().filter(|_| !is_shown(self, window)) {
-            self.select_in_lane(selected.run, track, window.time(1, 2));
-            if !is_shown(self, window) {
-                self.selected = selected;
-            }
-            self.window = window;
-        }
-    }
-
-    /// Jumps to the next call of any run that `wanted` picks by its label, going round at the end.
-    pub(super) fn find(&mut self, direction: Direction, wanted: impl Fn(&App, usize) -> Vec<bool>) -> bool {
-        let here = self.slot().map(|slot| (self.run().on_axis(self.index().span(slot)).start, self.selected.run, slot));
-        let search = |wraps: bool| {
-            let found = self.runs.iter().enumerate().filter_map(|(number, run)| {
-                // Calls are ordered by time, then by run, then by slot.
-                let ahead = match here {
-                    None => 0..run.index().len(),
-                    Some((_, own, slot)) if own == number => run.index().beyond(slot, direction),
-                    Some((at_ns, own, _)) => {
-                        let own_ns = at_ns.saturating_add((number < own).into()).saturating_sub(run.offset_ns);
-                        let split = run.index().count_before(own_ns);
-                        if direction == Direction::Forward { split..run.index().len() } else { 0..split }
-                    }
-                };
-                let behind =
-                    if direction == Direction::Forward { 0..ahead.start } else { ahead.end..run.index().len() };
-                let wanted = Some(wanted(self, number)).filter(|wanted| wanted.contains(&true))?;
-                let slot = run.index().find(if wraps { behind } else { ahead }, direction, &wanted)?;
-                Some((run.on_axis(run.index().span(slot)).start, number, slot))
-            });
-            if direction == Direction::Forward { found.min() } else { found.max() }
-        };
-        let Some((found @ (_, run, slot), wrapped)) =
-            [false, true].into_iter().find_map(|wraps| Some((search(wraps)?, wraps)))
-        else {
-            return false;
-        };
-        if wrapped {
-            self.say(if Some(found) == here { "this is the only one" } else { "went round the end" });
-        }
-        self.jump(Spot { run, call: self.runs[run].index().call_index(slot) });
-        true
-    }
-
-    pub(super) fn find_trouble(&mut self, direction: Direction) {
-        if !self.find(direction, |app, run| app.runs[run].index().labels.iter().map(Label::is_trouble).collect()) {
-            self.say("no call failed, and all returned");
-        }
-    }
-
-    /// Jumps to the work that the selected call waits for, or to the call that waits for its work.
-    pub(super) fn follow_wait(&mut self, direction: Direction) {
-        let (follow, nothing): (fn(&Index, Slot) -> Option<Slot>, _) = match direction {
-            Direction::Backward => (|index, slot| index.awaited(slot).first().copied(), "it waits for no queued work"),
-            Direction::Forward => (Index::waiter, "nothing waits for it"),
-        };
-        let Some(slot) = self.slot().and_then(|slot| follow(self.index(), slot)) else { return self.say(nothing) };
-        self.on_stream = direction == Direction::Backward;
-        self.jump(self.spot(slot));
-    }
-
-    /// The allocations that some calls point into, those already freed first.
-    fn pointees(&self, slots: impl Iterator<Item = Slot>) -> Vec<Lifetime> {
-        let (index, mut found) = (self.index(), Vec::new());
-        for slot in slots {
-            let own = self.run().call(index.call_index(slot)).ok().flatten();
-            for call in own.iter().chain(index.label(slot).nodes.iter().map(|node| &**node)) {
-                history::touches(call, &call.view().op(), &mut |address, _| {
-                    let new = index.memory.find(address, slot).filter(|new| found.iter().all(|(_, old)| old != new));
-                    found.extend(new.map(|new| (new.freed.is_none_or(|freed| freed > slot), new)));
-                });
-            }
-        }
-        found.sort_by_key(|&(is_live, _)| is_live);
-        found.into_iter().map(|(_, lifetime)| lifetime).collect()
-    }
-
-    /// Lists the history of the selected call's next pointer. A wait has those of the work that it waits for,
-    /// and a construct those of its driver calls.
-    pub(super) fn show_next_pointer(&mut self) {
-        let Some(slot) = self.slot() else { return };
-        let own = self.pointees([slot].into_iter().chain(self.index().nested(slot)));
-        let pointees = if own.is_empty() { self.pointees(self.index().awaited(slot).into_iter().take(1)) } else { own };
-        if pointees.is_empty() {
-            let is_reading = self.run().progress().is_some();
-            return self.say(if is_reading { "the trace is still being read" } else { "it points into no allocation" });
-        }
-        let shown =
-            self.history.as_ref().and_then(|history| pointees.iter().position(|own| own.made == history.of.made));
-        let next = shown.map_or(0, |shown| cycle(shown, pointees.len(), Direction::Forward));
-        let lifetime = pointees[next].clone();
-        self.say(format!("pointer {} of {}", next + 1, pointees.len()));
-        self.show_history(lifetime);
-    }
-
-    pub(super) fn show_history(&mut self, of: Lifetime) {
-        if self.run().progress().is_some() {
-            return self.say("the trace is still being read");
-        }
-        self.history = Some(History::new(self.selected.run, self.run(), of));
-        (self.screen.list_row, self.has_moved, self.following) = (u16::MAX, true, false);
-    }
 }
 
-fn cycle(position: usize, len: usize, direction: Direction) -> usize {
+pub(super) fn cycle(position: usize, len: usize, direction: Direction) -> usize {
     (position + if direction == Direction::Forward { 1 } else { len - 1 }) % len
 }

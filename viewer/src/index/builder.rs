@@ -2,8 +2,8 @@
 
 use super::labels::{Interner, Key};
 use super::{Index, Lane, Slot, Track};
-use crate::activity::{self, Activity};
 use crate::history;
+use analysis::activity::{self, Activity};
 use analysis::{Model, Step};
 use calls::op::{Op, Scope, Work};
 use calls::order::{Clock, Placement, Stamp};

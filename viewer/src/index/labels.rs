@@ -1,7 +1,7 @@
 //! What calls have in common. A trace has millions of calls and few labels, so a search reads only the labels.
 
 use super::Track;
-use crate::activity::{self, Activity};
+use analysis::activity::{self, Activity};
 use calls::op::Verb;
 use calls::{CallId, CallIndex, Row, Status, ThreadId};
 use format::{Call, Trace};

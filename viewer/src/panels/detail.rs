@@ -12,10 +12,11 @@
 
 use super::prose::{Piece, Prose, span};
 use super::{axis, theme};
-use crate::activity::{self, Activity};
 use crate::app::{App, Target};
 use crate::arguments::{self, Argument};
 use crate::index::{Index, Kind, Lifetime, Slot, Track};
+use analysis::activity::{self, Activity};
+use analysis::words;
 use calls::op::Work;
 use format::{Call, text};
 use std::ops::Range;
@@ -169,7 +170,7 @@ impl Detail<'_> {
         let Some(Work::Kernel(launch)) = op.work() else { return false };
         let name = trace.kernel_name(launch.kernel);
         let is_cut = name.len() > BRIEF_NAME && !(self.in_full && is_own);
-        let name = if is_cut { arguments::cut(&text::brief(&name), BRIEF_NAME) } else { name };
+        let name = if is_cut { words::cut(&text::brief(&name), BRIEF_NAME) } else { name };
         let shape = Activity::Kernel { kernel: launch.kernel, shape: Some([launch.grid(), launch.block()]) }.size();
         let origin = if is_own { String::new() } else { format!(", from call {}", call.index) };
         let about = span(format!(" {}{origin}", shape.unwrap_or_default()), theme::FAINT);
@@ -285,7 +286,7 @@ impl Detail<'_> {
     fn source_line(&mut self, file: &str, number: u64) -> bool {
         let Some(line) = self.app.sources.line(&self.app.run().path, file, number) else { return false };
         let margin = span(format!("{number:>0$} │ ", LABEL_WIDTH - 1), theme::FAINT);
-        self.prose.add(LABEL_WIDTH + 2, [margin, span(arguments::cut(&line, MAX_SOURCE_LINE), theme::STRONG)]);
+        self.prose.add(LABEL_WIDTH + 2, [margin, span(words::cut(&line, MAX_SOURCE_LINE), theme::STRONG)]);
         true
     }
 }

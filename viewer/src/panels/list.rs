@@ -9,10 +9,10 @@
 
 use super::prose::{Piece, heading, put, span};
 use super::{axis, take_top, theme};
-use crate::activity;
 use crate::app::{App, Target};
 use crate::history::Touch;
 use crate::index::{Direction, Kind, Label, Slot};
+use analysis::activity;
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

@@ -4,8 +4,8 @@
 
 use super::prose::{put, put_right, span};
 use super::theme;
-use crate::activity;
 use crate::app::App;
+use analysis::activity;
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

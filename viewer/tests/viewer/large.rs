@@ -10,7 +10,7 @@ use format::{Body, Ending, Entry};
 fn the_last_calls_show_before_the_rest_is_read() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut recording = Recording::new(file.path());
-    recording.train(70_000, |_, _| {});
+    recording.train(70_000);
     recording.result = None;
     recording.call(id::cuCtxSynchronize, &[]);
     recording.abandon();

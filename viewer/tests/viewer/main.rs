@@ -2,6 +2,8 @@
 
 mod harness;
 mod large;
+#[path = "../../../tests/e2e/hostile/mangle.rs"]
+mod mangle;
 mod navigation;
 mod rough;
 mod screens;

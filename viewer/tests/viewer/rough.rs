@@ -1,6 +1,7 @@
 //! Small windows, plain terminals, strange names and damaged files.
 
 use crate::harness::{Viewer, explain, sample};
+use crate::mangle::{SAMPLES, mangle};
 use crate::synthetic::{self, Recording};
 use calls::cuda::id;
 use format::Ending;
@@ -44,6 +45,15 @@ fn every_sample_can_be_toured() {
     assert!(traces.len() > 10);
     for path in traces {
         tour(&path, (80, 24)).keys("?\x1b\x1b\x1bg").is_on(0);
+    }
+}
+
+#[test]
+fn nonsense_can_be_toured() {
+    for (seed, name) in (0..30).zip(SAMPLES.iter().cycle()) {
+        let folder = tempfile::tempdir().unwrap();
+        mangle(&sample(name), &folder.path().join("run.trace"), seed).unwrap();
+        tour(&folder.path().join("run.trace"), (80, 24)).keys("?\x1b\x1b\x1bg").is_on(0);
     }
 }
 

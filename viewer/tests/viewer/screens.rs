@@ -42,7 +42,7 @@ fn crowds_show_as_density() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("training.trace");
     let mut recording = Recording::new(&path);
-    recording.train(3_000, |_, _| {});
+    recording.train(3_000);
     recording.end(Ending::Exited(0));
     assert_snapshot!("density", Viewer::open(&[&path], (100, 36), diagnose).screen());
 }

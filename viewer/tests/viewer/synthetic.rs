@@ -1,5 +1,4 @@
-//! Writes traces of programs that never ran, for the tests and the benchmark.
-#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
+//! Writes traces of programs that never ran.
 
 use calls::capture::Link;
 use calls::cuda::id;
@@ -99,8 +98,8 @@ impl Recording {
     }
 
     /// Something like a training loop on two threads and eight streams, until the trace has `calls` calls.
-    /// Every fourth launch has a parameter that never repeats. `queued` is told of each launch.
-    pub fn train(&mut self, calls: u64, mut queued: impl FnMut(CallIndex, u64)) {
+    /// Every fourth launch has a parameter that never repeats.
+    pub fn train(&mut self, calls: u64) {
         const HEAP: u64 = 0x2000_0000_0000;
         for kernel in 1..=500 {
             let name =
@@ -112,7 +111,6 @@ impl Recording {
         while self.next.0 < calls {
             step += 1;
             let (stream, buffer) = (0x100 + step / 50 % 8, HEAP + ((step * 7 % 64) << 24));
-            let (call, start_ns) = (self.next, self.now_ns);
             (self.thread, self.duration_ns) = (1 + (step / 500 % 2) as u32, 2_000 + step * 7919 % 3_000);
             match step % 50 {
                 0 => _ = self.call(id::cuStreamWaitEvent, &[stream, 0x900, 0]),
@@ -124,7 +122,6 @@ impl Recording {
                 _ => {
                     let scalar = if step.is_multiple_of(4) { step } else { 1024 };
                     self.launch(1 + (step % 500) as u32, stream, &[buffer, HEAP, scalar]);
-                    queued(call, start_ns);
                 }
             }
         }

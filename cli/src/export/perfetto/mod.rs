@@ -1,15 +1,17 @@
 //! A trace as Perfetto track events: a track for each thread and stream, and a counter of device memory.
 
-use super::schema::{self, DebugAnnotation, Interned, InternedData, TracePacket, TrackDescriptor, TrackEvent};
+mod schema;
+
 use analysis::Model;
+use analysis::activity::{self, Activity};
 use anyhow::Result;
 use calls::order::Placement;
 use format::{Body, Call, Timings, Trace, text};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
+use schema::{DebugAnnotation, Interned, InternedData, TracePacket, TrackDescriptor, TrackEvent};
 use std::io::{self, Write};
 use std::sync::Arc;
-use viewer::activity::{self, Activity};
 
 /// Track ids. Their order is the order on the screen.
 const PROCESS: u64 = 1;

@@ -1,6 +1,6 @@
 //! What a call does, in the few words that fit on a timeline or in a table.
 
-use analysis::Model;
+use crate::Model;
 use calls::omp::Action;
 use calls::op::{Op, Side, Space, Stream, Work};
 use calls::order::{Lane, Order, Residence};
@@ -129,7 +129,7 @@ impl Activity {
 
 /// Whether a call failed or never returned. An error that only answers a library's question is no failure.
 pub fn is_trouble(row: &Row, result: Option<Status>) -> bool {
-    result.is_none_or(|result| result.is_fault() || !(result.is_answer() || analysis::is_probe(row, result)))
+    result.is_none_or(|result| result.is_fault() || !(result.is_answer() || crate::is_probe(row, result)))
 }
 
 /// Visits the calls that gave a launched graph its nodes. Any other operation has none.
@@ -140,7 +140,7 @@ pub fn visit_nodes(op: &Op, model: &Model, visitor: impl FnMut(&Arc<Call>)) {
 }
 
 /// `at::native::fill<4>(int)` as `fill<…>`. Where there is little room, namespaces would take it all.
-pub(crate) fn unqualified(name: &str) -> String {
+pub fn unqualified(name: &str) -> String {
     let brief = text::brief(name);
     let own = brief.split("::").filter(|part| !part.is_empty() && !part.starts_with(['{', '('])).last();
     own.unwrap_or(&brief).trim_start_matches("the target ").to_owned()
