@@ -1,6 +1,7 @@
 //! What a call does, in the few words that fit on a timeline or in a table.
 
 use crate::Model;
+use crate::arguments::kernel_of;
 use calls::omp::Action;
 use calls::op::{Op, Side, Space, Stream, Work};
 use calls::order::{Lane, Order, Residence};
@@ -82,9 +83,7 @@ impl Activity {
 
     /// The kernel that a call launches or puts in a graph, without its sizes.
     pub fn kernel(call: &Call) -> Option<Activity> {
-        let op = call.view().op();
-        let Work::Kernel(launch) = op.work()? else { return None };
-        Some(Activity::Kernel { kernel: launch.kernel, shape: None })
+        kernel_of(call).map(|kernel| Activity::Kernel { kernel, shape: None })
     }
 
     /// The same without its sizes, of which a program can have any number.

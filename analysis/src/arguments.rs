@@ -1,7 +1,81 @@
-//! What a kernel or a region was given.
+//! What a call, a kernel or a region was given. A trace made with `--no-data` has zeros in place of the program's own
+//! values, and those must never be shown as if it had passed them.
 
-use calls::op::Launch;
-use format::Trace;
+use calls::op::{Launch, Verb, Work};
+use calls::shape::{Role, Shape};
+use calls::{Class, KernelId};
+use format::{Call, Trace};
+use serde_json::{Map, Value as Json};
+
+/// Stands for a value that was not recorded.
+pub const UNKNOWN: &str = "?";
+
+/// The fields that `--no-data` blanks, besides opaque bytes and kernel parameters.
+const VALUES: [&str; 6] = ["uc", "us", "ui", "value", "value64", "userData"];
+
+/// Whether the trace was made with `--no-data`.
+pub fn is_blanked(trace: &Trace) -> bool {
+    trace.context.contains_key("no_data")
+}
+
+/// Whether this field of a call holds the program's own value, and not a size, a flag or the driver's answer.
+pub(crate) fn is_value(call: &Call, field: &str) -> bool {
+    (call.row.verb != Verb::None || call.row.class != Class::Replayed)
+        && field.rsplit('.').next().is_some_and(|last| VALUES.contains(&last))
+}
+
+/// Each argument under its name.
+pub fn to_json(trace: &Trace, call: &Call) -> Map<String, Json> {
+    let mut arguments = call.view().to_json();
+    if is_blanked(trace) {
+        mark_fields(call, &call.row.args, &mut arguments);
+        arguments.get_mut("maps").into_iter().for_each(mark_maps);
+    }
+    arguments
+}
+
+fn mark_fields(call: &Call, shape: &Shape, object: &mut Map<String, Json>) {
+    for field in shape.fields() {
+        match object.get_mut(field.name) {
+            None | Some(Json::Null) => {}
+            Some(json) if is_value(call, field.name) => *json = UNKNOWN.into(),
+            Some(json) => mark(call, &field.shape, json),
+        }
+    }
+}
+
+fn mark(call: &Call, shape: &Shape, json: &mut Json) {
+    match (&shape.role, json) {
+        (Role::Struct { .. }, Json::Object(object)) => mark_fields(call, shape, object),
+        (Role::Pointer { to, .. }, Json::Array(items)) => items.iter_mut().for_each(|item| mark(call, to, item)),
+        (Role::Pointer { to, .. }, json) => mark(call, to, json),
+        (Role::Bytes, Json::String(digits)) => *digits = UNKNOWN.into(),
+        (Role::Params { .. } | Role::Extra, Json::String(digits)) => {
+            for start in (0..digits.len()).step_by(16) {
+                let word = start..digits.len().min(start + 16);
+                if digits[word.clone()].bytes().all(|digit| digit == b'0') {
+                    digits.replace_range(word.clone(), &UNKNOWN.repeat(word.len()));
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn mark_maps(maps: &mut Json) {
+    for map in maps.as_array_mut().into_iter().flatten() {
+        map.get_mut("value").filter(|value| *value == "0x0").into_iter().for_each(|value| *value = UNKNOWN.into());
+        map.get_mut("mapper").into_iter().for_each(mark_maps);
+    }
+}
+
+/// The kernel that a call launches or puts in a graph, or that of its OpenMP region.
+pub fn kernel_of(call: &Call) -> Option<KernelId> {
+    match call.view().op().work() {
+        Some(Work::Kernel(launch)) => Some(launch.kernel),
+        _ => Some(call.view().construct()?.region?.kernel),
+    }
+}
 
 /// Each parameter's bytes.
 pub(crate) fn params<'a>(trace: &'a Trace, launch: &Launch<'a>) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {

@@ -128,8 +128,8 @@ pub(crate) fn compare(ranks: &[Rank]) -> Result<Option<Finding>, Error> {
     };
     let doubt = has_failed && ranks.iter().any(is_close);
     let peer = groups.iter().rev().flatten().find(|rank| rank.state != subject.state && !has_failed);
-    let divergence =
-        peer.map(|peer| diff::first_divergence(peer.trace, subject.trace, diff::Depth::Names)).transpose()?.flatten();
+    let difference = peer.map(|peer| diff::compare([peer.trace, subject.trace], diff::Depth::Names)).transpose()?;
+    let divergence = difference.and_then(|difference| difference.divergence);
     let divergence = peer.zip(divergence).map(|(peer, at)| {
         let lines =
             [(subject, &at.bad), (peer, &at.good)].map(|(rank, side)| format!("{}: {}", rank.name, side.summary));

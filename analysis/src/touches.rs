@@ -82,7 +82,7 @@ impl<'a> Touches<'a> {
         });
     }
 
-    pub fn add_plain(&mut self, allocations: &Allocations, work: &Work, node: Option<&Arc<Call>>) {
+    fn add_plain(&mut self, allocations: &Allocations, work: &Work, node: Option<&Arc<Call>>) {
         let mut add = |region: Region, how| {
             let allocation = allocations.find(region.start).filter(|_| region.bytes() > 0).cloned();
             self.found.extend(allocation.map(|allocation| Touch { region, how, allocation, node: node.cloned() }));

@@ -3,7 +3,7 @@
 use crate::diagnoses::Diagnosis;
 use crate::pending::Pending;
 use crate::touches::{Touch, Touches};
-use crate::{Machine, Model, Recorded, Step};
+use crate::{Machine, Model, PerGraph, Recorded, Step};
 use calls::notes::{Note, Ticket};
 use calls::op::{GraphOp, Op, Space, Verb, Work};
 use calls::order::{Clock, Lane, Placement, Stamp};
@@ -50,9 +50,9 @@ impl<'a> Walk<'a> {
         diagnoses: &mut [Box<dyn Diagnosis>],
     ) -> Result<(Walk<'a>, Recorded, Pending), Error> {
         let mut walk = Walk { trace, model: Model::default(), graph_memory: FxHashSet::default(), has_gap: false };
-        let (mut pending, mut touches) = (Pending::default(), Touches::new(trace, false));
-        let (mut callbacks, exit_ns, mut next, mut has_faulted) =
-            (FxHashMap::default(), trace.exit_ns().unwrap_or(u64::MAX), 0, false);
+        let (mut pending, mut plain) = (Pending::default(), Touches::new(trace, false));
+        let (mut graphs, mut callbacks) = (PerGraph::default(), FxHashMap::default());
+        let (exit_ns, mut next, mut has_faulted) = (trace.exit_ns().unwrap_or(u64::MAX), 0, false);
         let recorded = each_call(trace, |call| {
             if has_faulted {
                 return diagnoses.iter_mut().for_each(|diagnosis| diagnosis.see_later(call));
@@ -61,14 +61,22 @@ impl<'a> Walk<'a> {
             walk.has_gap |= std::mem::replace(&mut next, call.index.0.wrapping_add(1)) != call.index.0;
             let step = walk.model.step(call);
             let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
-            touches.clear();
-            match &step.op {
-                Op::Enqueue(work) if stamp.is_some() || !call.succeeded() => touches.add(&walk.model, work),
-                Op::Alloc { .. } if matches!(step.placement, Placement::Captured(_)) => {
-                    walk.graph_memory.insert(call.index);
+            plain.clear();
+            let touches = match step.op.work().filter(|_| stamp.is_some() || !call.succeeded()) {
+                Some(work @ Work::Graph(graph)) if stamp.is_some() => graphs.get(walk.model.revision, *graph, || {
+                    let mut own = Touches::new(trace, false);
+                    own.add(&walk.model, work);
+                    own
+                }),
+                Some(work) if matches!(step.op, Op::Enqueue(_)) => {
+                    plain.add(&walk.model, work);
+                    &plain
                 }
-                Op::Graph(GraphOp::AddNode { work: Work::Alloc(_), .. }) => _ = walk.graph_memory.insert(call.index),
-                _ => {}
+                _ => &plain,
+            };
+            let is_captured = matches!((&step.op, step.placement), (Op::Alloc { .. }, Placement::Captured(_)));
+            if is_captured || matches!(step.op, Op::Graph(GraphOp::AddNode { work: Work::Alloc(_), .. })) {
+                walk.graph_memory.insert(call.index);
             }
             walk.follow_callbacks(call, stamp, &mut callbacks);
             let drains = matches!(step.op, Op::Free(address) if call.succeeded() && walk.free_drains(call, address));
@@ -136,7 +144,7 @@ impl<'a> Walk<'a> {
 }
 
 /// Visits every call, while another thread reads ahead and learns how the run ended.
-pub(crate) fn each_call(trace: &Trace, mut visit: impl FnMut(&Call)) -> Result<Recorded, Error> {
+fn each_call(trace: &Trace, mut visit: impl FnMut(&Call)) -> Result<Recorded, Error> {
     std::thread::scope(|scope| {
         let ((sender, parcels), (returner, spent)) = (mpsc::sync_channel(16), mpsc::channel::<Vec<Call>>());
         let reader = scope.spawn(move || {

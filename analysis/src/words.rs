@@ -119,12 +119,12 @@ fn libraries<'a>(trace: &'a Trace, call: &Call) -> impl Iterator<Item = &'a str>
 }
 
 /// The plain arguments of a call, as `flags=0, dev=1`.
-pub(crate) fn arguments(call: &Call) -> Option<String> {
+pub(crate) fn arguments(trace: &Trace, call: &Call) -> Option<String> {
     let plain = |(name, value): (String, serde_json::Value)| match value {
         serde_json::Value::Number(number) => Some(format!("{name}={number}")),
         serde_json::Value::String(text) if text.len() <= 80 && !text.is_empty() => Some(format!("{name}={text}")),
         _ => None,
     };
-    let arguments: Vec<String> = call.view().to_json().into_iter().filter_map(plain).collect();
+    let arguments: Vec<String> = crate::arguments::to_json(trace, call).into_iter().filter_map(plain).collect();
     (!arguments.is_empty()).then(|| arguments.join(", "))
 }

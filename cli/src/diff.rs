@@ -2,7 +2,7 @@
 
 use crate::describe;
 use crate::explain::page::Page;
-use analysis::{Change, Difference, Divergence, words};
+use analysis::{Change, Difference, Divergence, arguments, words};
 use anyhow::Result;
 use format::{Trace, text};
 use std::path::PathBuf;
@@ -57,7 +57,9 @@ fn report(files: &[PathBuf; 2], traces: &[&Trace], difference: &Difference) -> P
     let limits = files.iter().zip(traces).flat_map(|(file, trace)| {
         describe::limits(trace).into_iter().map(move |limit| format!("{}: {limit}", file.display()))
     });
-    page.field("note", limits);
+    let is_blanked = traces.iter().any(|trace| arguments::is_blanked(trace));
+    let uncompared = "of what kernels are given only the pointers were compared, and no data";
+    page.field("note", limits.chain(is_blanked.then(|| uncompared.into())));
     if !difference.is_empty() {
         page.line("");
         page.field("next", [format!("offtrace explain {}", text::shell_word(&files[1]))]);

@@ -14,6 +14,7 @@ mod shim;
 mod stats;
 mod summary;
 mod view;
+mod worded;
 
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -71,7 +72,7 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Record(arguments) => record::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
-        Command::Dump(arguments) => dump::run(arguments).map(|()| 0),
+        Command::Dump(arguments) => dump::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::View(arguments) => view::run(arguments),
         Command::Stats(arguments) => stats::run(arguments),

@@ -1,7 +1,7 @@
 //! A call's arguments as names and values, with each kernel parameter decoded by its type.
 
 use analysis::activity;
-use analysis::arguments::{number, parameter_types};
+use analysis::arguments::{self, UNKNOWN, is_blanked, number, parameter_types};
 use analysis::words::cut;
 use calls::Address;
 use calls::omp::{Construct, Map, map};
@@ -23,9 +23,9 @@ pub struct Argument {
 }
 
 /// The arguments that the driver was given.
-pub fn of_call(call: &Call) -> Vec<Argument> {
+pub fn of_call(trace: &Trace, call: &Call) -> Vec<Argument> {
     let mut arguments = Vec::new();
-    call.view().to_json().iter().for_each(|(name, value)| flatten(name, value, &mut arguments));
+    arguments::to_json(trace, call).iter().for_each(|(name, value)| flatten(name, value, &mut arguments));
     if let Some(Work::Kernel(_)) = call.view().op().work() {
         // The parameters and the grid are shown in better forms.
         let is_shown =
@@ -62,11 +62,14 @@ fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
 }
 
 /// What a construct maps, each under its clause.
-pub fn of_construct(construct: &Construct) -> Vec<Argument> {
+pub fn of_construct(trace: &Trace, construct: &Construct) -> Vec<Argument> {
     let argument = |map: &Map| {
-        let (name, bytes) =
-            (map.variable().map(|name| cut(name, MAX_VALUE) + " ").unwrap_or_default(), map.range().count() as u64);
+        let (name, bytes) = (
+            map.variable().map(|name| cut(name, MAX_VALUE) + " ").unwrap_or_default(),
+            map.range().end - map.range().start,
+        );
         let value = match bytes {
+            0 if map.has(map::LITERAL) && is_blanked(trace) && map.base.0 == 0 => format!("{name}= {UNKNOWN}"),
             0 if map.has(map::LITERAL) => format!("{name}= {}", map.base),
             0 => format!("{name}at {}", map.begin),
             _ => format!("{name}{} at {}", format::text::size(bytes), map.begin),
@@ -90,7 +93,10 @@ pub fn of_kernel(trace: &Trace, launch: &Launch) -> Vec<Argument> {
         let ty = types.get(position).copied().unwrap_or_default();
         let name = format!("{position} {:.32}", activity::unqualified(ty));
         let word = |bytes: &[u8]| bytes.try_into().ok().map(|bytes| Address(u64::from_le_bytes(bytes)));
-        arguments.push(Argument { name, value: decode(ty, bytes), address: word(bytes), guessed: false });
+        // Without data, all that is left of a parameter is its pointers.
+        let is_known = !is_blanked(trace) || (bytes.len() == 8 && number(bytes) != 0);
+        let value = if is_known { decode(ty, bytes) } else { UNKNOWN.into() };
+        arguments.push(Argument { name, value, address: word(bytes), guessed: false });
         for at in (0..bytes.len()).filter(|at| bytes.len() > 8 && (offset as usize + at).is_multiple_of(8)) {
             let Some(address) = bytes.get(at..at + 8).and_then(word) else { break };
             let (name, value) = (format!("{position} +{at}"), address.to_string());

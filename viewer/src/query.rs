@@ -52,8 +52,8 @@ impl Query {
 
 fn has(label: &Label, word: &str) -> bool {
     match word.split_once(':').map(|(lane, number)| (lane, number.parse::<u32>())) {
-        Some(("thread", Ok(number))) => label.key.thread.0 == number,
-        Some(("stream", Ok(number))) => label.key.lane.is_some_and(|lane| lane.0 == number),
+        Some(("thread", Ok(number))) => label.thread.0 == number,
+        Some(("stream", Ok(number))) => label.lane.is_some_and(|lane| lane.0 == number),
         _ => label.words.0.contains(word) || label.words.1.contains(word),
     }
 }

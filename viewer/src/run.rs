@@ -3,7 +3,7 @@
 use crate::index::{Builder, Index};
 use crate::job::Job;
 use calls::{CallIndex, Status};
-use format::{Call, Error, Timings, Trace};
+use format::{Block, Call, Error, Timings, Trace};
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,9 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// About this many calls are read before the first frame.
+/// About this many calls are read before the first frame. Blocks are read whole, which may take up to the second number.
 const PREVIEW_CALLS: u64 = 30_000;
+const MAX_PREVIEW_CALLS: u64 = 300_000;
 
 /// Blocks that stay decoded for the detail pane.
 const CACHED_BLOCKS: usize = 2;
@@ -64,10 +65,7 @@ impl Run {
     /// Opens one of `company` traces, which share the time before the first frame.
     pub fn open(path: &Path, company: usize) -> Result<Run, Error> {
         let (bytes, trace) = (size(path), Arc::new(Trace::open(path)?));
-        let end = trace.blocks().last().map_or(0, |block| block.indices().end);
-        let first = trace.blocks().partition_point(|block| {
-            block.indices().end <= end.saturating_sub(PREVIEW_CALLS.div_ceil(company.max(1) as u64))
-        });
+        let first = first_previewed(trace.blocks(), company.max(1) as u64);
         let mut builder = Builder::new(first, if first == 0 { Timings::load(path, &trace) } else { None });
         let problem = read(&mut builder, &trace, |_| true).err().map(|error| error.to_string());
         let reading = (first > 0).then(|| (Run::read_all(path, Some(trace.clone())), 0));
@@ -246,6 +244,15 @@ impl Run {
             _ = reports.send(report);
         })
     }
+}
+
+/// The first block that is read before the first frame. Of very many traces, none is.
+fn first_previewed(blocks: &[Block], company: u64) -> usize {
+    let end = blocks.last().map_or(0, |block| block.indices().end);
+    let first =
+        blocks.partition_point(|block| block.indices().end <= end.saturating_sub(PREVIEW_CALLS.div_ceil(company)));
+    let calls: u64 = blocks[first..].iter().map(|block| block.indices().end - block.indices().start).sum();
+    if calls > MAX_PREVIEW_CALLS / company { blocks.len() } else { first }
 }
 
 /// Reads to the end, or until `go_on` says no to the count of calls so far.

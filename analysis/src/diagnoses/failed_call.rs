@@ -40,7 +40,7 @@ impl Diagnosis for FailedCall {
                 let message = format!("the program died of {} inside {}", words::signal(*signal), words::call(call));
                 let finding = Finding::observed("crash", Bearing::Failure, message)
                     .cite("died in", run.trace, [call])
-                    .show("arguments", words::arguments(call));
+                    .show("arguments", words::arguments(run.trace, call));
                 vec![
                     finding
                         .advise("The driver follows the call's host pointers and handles: check each, and its length."),
@@ -56,7 +56,7 @@ fn error(run: &Run, call: &Call, status: Status, held: Option<&u64>) -> Finding 
     let message = format!("{} fails with {status}, and the program gives the GPU no more work", words::call(call));
     let finding = Finding::observed("error", Bearing::Failure, message)
         .cite("failed call", run.trace, [call])
-        .show("arguments", words::arguments(call));
+        .show("arguments", words::arguments(run.trace, call));
     let Some(held) = held.map(|&bytes| text::size(bytes)) else {
         return finding
             .advise("With CUDA_LOG_FILE=stderr, drivers since CUDA 12.9 print their reason for refusing a call.");

@@ -1,11 +1,12 @@
 //! A fault in an OpenMP target region: which run of which region, how wide, and on what data.
 
 use super::Diagnosis;
-use crate::arguments::{blocks, literal};
+use crate::arguments::{UNKNOWN, blocks, is_blanked, literal};
 use crate::finding::Bearing;
 use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, words};
+use calls::omp::map::LITERAL;
 use calls::op::Work;
 use calls::{CallIndex, KernelId};
 use format::{Call, text};
@@ -112,7 +113,8 @@ fn data(run: &Run, finding: Finding, call: &Call) -> Finding {
     let maps = construct.maps.iter().map(|map| {
         let name = map.variable().unwrap_or("an unnamed variable");
         match run.model.variables.find(map.begin) {
-            _ if map.has(calls::omp::map::LITERAL) => format!("{name} = {}", literal(map)),
+            _ if map.has(LITERAL) && is_blanked(run.trace) && map.base.0 == 0 => format!("{name} = {UNKNOWN}"),
+            _ if map.has(LITERAL) => format!("{name} = {}", literal(map)),
             Some((variable, _)) => {
                 mapped_by = mapped_by.or(Some(variable.mapped_by).filter(|&by| by != call.index));
                 let name = if variable.name.is_empty() { name } else { &variable.name };

@@ -1,6 +1,7 @@
 //! Pinned memory that is changed or freed while an upload from it is pending.
 
-use super::{Cases, Diagnosis};
+use super::{Case, Cases, Diagnosis};
+use crate::arguments::is_blanked;
 use crate::finding::Bearing;
 use crate::run::Run;
 use crate::touches::How;
@@ -70,23 +71,7 @@ impl Diagnosis for Staging {
     }
 
     fn conclude(&mut self, run: &Run) -> Vec<Finding> {
-        self.cases.conclude(run, |case, _| {
-            let (upload, change) = &case.detail;
-            let (copy, at) = (words::call(&upload.call), words::call(&case.call));
-            let bearing = if run.bears_on_failure(&upload.call, Some(upload.stamp)) { Bearing::Cause } else { Bearing::Aside };
-            let source = format!("{} at {}", text::size(upload.region.bytes()), upload.region.start);
-            let (kind, message, label) = match change {
-                Some(_) => ("pinned-changed", format!("the pinned source of {copy} was changed while its upload was pending"), "noticed at"),
-                None => ("pinned-freed", format!("{at} frees the pinned source of {copy} while its upload is pending"), "freed by"),
-            };
-            let finding = Finding::observed(kind, bearing, message)
-                .show("source", [source])
-                .cite("upload", run.trace, [&upload.call])
-                .cite(label, run.trace, [&case.call]);
-            Some(finding.advise(
-                "An asynchronous copy reads pinned memory when it runs, not when it is queued. Wait for its stream, or for an event after it, before the buffer is reused or freed.",
-            ))
-        })
+        self.cases.conclude(run, |case, _| Some(describe(run, case)))
     }
 }
 
@@ -109,6 +94,24 @@ impl Staging {
     }
 }
 
+fn describe(run: &Run, case: &Case<(Upload, Option<Region>)>) -> Finding {
+    let (upload, change) = &case.detail;
+    let (source, at) = (format!("the pinned source of {}", words::call(&upload.call)), words::call(&case.call));
+    let bearing = if run.bears_on_failure(&upload.call, Some(upload.stamp)) { Bearing::Cause } else { Bearing::Aside };
+    let (kind, message, label) = match change {
+        Some(_) => ("pinned-changed", format!("{source} was changed while its upload was pending"), "noticed at"),
+        None => ("pinned-freed", format!("{at} frees {source} while its upload is pending"), "freed by"),
+    };
+    Finding::observed(kind, bearing, message)
+        .show("source", [format!("{} at {}", text::size(upload.region.bytes()), upload.region.start)])
+        .cite("upload", run.trace, [&upload.call])
+        .cite(label, run.trace, [&case.call])
+        .advise(
+            "An asynchronous copy reads pinned memory when it runs, not when it is queued. Wait for its stream, or \
+             for an event after it, before the buffer is reused or freed.",
+        )
+}
+
 fn is_pending(run: &Walk, upload: &Upload) -> bool {
     !run.model.order.is_finished(upload.stamp) && !run.has_gap
 }
@@ -124,7 +127,7 @@ fn differs(run: &Walk, upload: &Upload, write: &LateWrite) -> bool {
     // Without one, the source had a shadow copy, and only real changes are noted.
     let Some(before) = source else { return true };
     if upload.region == write.region {
-        return *before != write.content;
+        return *before != write.content || is_blanked(run.trace);
     }
     let (old, new) = (upload.region.span(), write.region.span());
     let shared = old.start.max(new.start)..old.end.min(new.end);

@@ -144,7 +144,7 @@ impl StartUp {
         );
         Finding::observed("start-up", Bearing::Cause, format!("{} fails with {status}{why}", words::call(call)))
             .cite("first failure", run.trace, [call])
-            .show("arguments", words::arguments(call))
+            .show("arguments", words::arguments(run.trace, call))
             .advise(advice)
     }
 

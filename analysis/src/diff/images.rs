@@ -1,40 +1,44 @@
 //! The device code that only one of two runs loads.
 
 use super::Change;
-use crate::walk::each_call;
 use crate::words;
 use calls::content::{Content, Digest};
 use calls::op::{Op, Verb};
-use format::{Call, Error, Trace, text};
+use format::{Call, Trace, text};
 use rustc_hash::FxHashSet;
 
+type Load = (Digest, Content, Call);
+
+/// The first load of each image of one run.
+#[derive(Default)]
+pub(super) struct Loads {
+    in_order: Vec<Load>,
+    digests: FxHashSet<Digest>,
+}
+
+impl Loads {
+    pub fn see(&mut self, call: &Call) {
+        if call.row.verb == Verb::Load
+            && let Op::Load { image, .. } = call.view().op()
+            && let Some(content) = Content::decode_image(image.pointee())
+            && self.digests.insert(Digest::of(image.pointee()))
+        {
+            self.in_order.push((Digest::of(image.pointee()), content, call.clone()));
+        }
+    }
+}
+
 /// Pairs the images that differ in the order in which they were loaded, since a rebuilt one keeps its place.
-pub(super) fn changes(good: &Trace, bad: &Trace) -> Result<Vec<Change>, Error> {
-    let ((good_loads, good_digests), (bad_loads, bad_digests)) = (loads(good)?, loads(bad)?);
-    let mut only_good =
-        good_loads.iter().filter(|load| !bad_digests.contains(&load.0)).map(|load| describe(good, load));
-    let mut only_bad = bad_loads.iter().filter(|load| !good_digests.contains(&load.0)).map(|load| describe(bad, load));
+pub(super) fn changes(traces: [&Trace; 2], loads: [&Loads; 2]) -> Vec<Change> {
+    let [mut only_good, mut only_bad] = [0, 1].map(|side| {
+        let own = loads[side].in_order.iter().filter(move |load| !loads[1 - side].digests.contains(&load.0));
+        own.map(move |load| describe(traces[side], load))
+    });
     let next = || match (only_good.next(), only_bad.next()) {
         (None, None) => None,
         (good, bad) => Some(Change { what: "image".into(), good, bad }),
     };
-    Ok(std::iter::from_fn(next).collect())
-}
-
-type Load = (Digest, Content, Call);
-
-fn loads(trace: &Trace) -> Result<(Vec<Load>, FxHashSet<Digest>), Error> {
-    let (mut loads, mut digests) = (Vec::new(), FxHashSet::default());
-    each_call(trace, |call| {
-        if call.row.verb == Verb::Load
-            && let Op::Load { image, .. } = call.view().op()
-            && let Some(content) = Content::decode_image(image.pointee())
-            && digests.insert(Digest::of(image.pointee()))
-        {
-            loads.push((Digest::of(image.pointee()), content, call.clone()));
-        }
-    })?;
-    Ok((loads, digests))
+    std::iter::from_fn(next).collect()
 }
 
 fn describe(trace: &Trace, (digest, content, call): &Load) -> String {

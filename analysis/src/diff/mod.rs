@@ -2,17 +2,23 @@
 
 mod images;
 mod outline;
+mod threads;
 
+use crate::arguments::{is_blanked, kernel_of};
 use crate::words;
 use calls::{CallIndex, ThreadId};
 use format::{Call, Error, Trace};
+use images::Loads;
 use outline::{Line, Outline};
-use std::collections::{BTreeMap, BTreeSet};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use threads::{Place, Threads};
 
 pub(crate) use outline::Depth;
 
-/// The context keys that differ between any two runs.
-const INCIDENTAL: [&str; 4] = ["pid", "started_ns", "job", "hang_after_ns"];
+/// The context keys that differ between any two runs, or that only say how they were recorded.
+const INCIDENTAL: [&str; 5] = ["pid", "started_ns", "job", "hang_after_ns", "no_data"];
 
 /// One thing that the two runs have differently. `None` is that a run lacks it.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,15 +60,8 @@ impl Difference {
     }
 }
 
-/// The hashes of one thread's calls: of what must be the same, and of their data.
-#[derive(Default)]
-struct Thread {
-    hashes: Vec<(u32, u32)>,
-    first: CallIndex,
-}
-
-/// A position in one thread of each run.
-type Place = ([Option<ThreadId>; 2], usize);
+/// A call at which the runs part, in words.
+type Found = Option<(Call, Vec<Line>)>;
 
 pub fn diff(good: &Trace, bad: &Trace) -> Result<Difference, Error> {
     let keys: BTreeSet<&String> = good.context.keys().chain(bad.context.keys()).collect();
@@ -71,117 +70,89 @@ pub fn diff(good: &Trace, bad: &Trace) -> Result<Difference, Error> {
         good: good.context.get(key).cloned(),
         bad: bad.context.get(key).cloned(),
     });
-    let (calls, data) = places([good, bad], Depth::Arguments)?;
-    let divergence = earliest([good, bad], &calls, Depth::Arguments)?;
-    let index = |at: &Divergence| at.bad.call.as_ref().map_or(CallIndex(u64::MAX), |call| call.index);
-    let data = earliest([good, bad], &data, Depth::Data)?;
-    Ok(Difference {
-        environment: environment.filter(|change| change.good != change.bad).collect(),
-        images: images::changes(good, bad)?,
-        data: data.filter(|data| divergence.as_ref().is_none_or(|calls| index(data) < index(calls))),
-        divergence,
+    let environment = environment.filter(|change| change.good != change.bad).collect();
+    Ok(Difference { environment, ..compare([good, bad], Depth::Arguments)? })
+}
+
+/// Compares the images and the calls.
+pub(crate) fn compare(traces: [&Trace; 2], depth: Depth) -> Result<Difference, Error> {
+    let [good, bad] = both(traces, |_, outline| survey(outline, depth))?;
+    let places = threads::places(&good.0, &bad.0);
+    let found = both(traces, |side, outline| find(outline, &places, side, depth))?;
+    let index = |found: &Found| found.as_ref().map_or(CallIndex(u64::MAX), |(call, _)| call.index);
+    // Of each kind of place, the one that comes first in the bad run.
+    let [calls, data] = [false, true].map(|is_data| {
+        let of_kind = (0..places.len()).filter(|&at| places[at].is_data == is_data);
+        of_kind.map(|at| (&found[0][at], &found[1][at])).min_by_key(|(good, bad)| (index(bad), index(good)))
+    });
+    let data = data.filter(|data| calls.is_none_or(|calls| index(data.1) < index(calls.1)));
+    let [divergence, data] = [calls, data].map(|pair| {
+        let (good, bad) = pair?;
+        Some(Divergence { good: side(traces[0], good), bad: side(traces[1], bad), changes: changes(good, bad) })
+    });
+    Ok(Difference { environment: Vec::new(), images: images::changes(traces, [&good.1, &bad.1]), divergence, data })
+}
+
+/// Does the same to the two runs at once.
+fn both<T: Send>(
+    traces: [&Trace; 2],
+    work: impl Fn(usize, Outline) -> Result<T, Error> + Sync,
+) -> Result<[T; 2], Error> {
+    let work = |side| work(side, Outline::new(traces[side], traces.into_iter().any(is_blanked)));
+    std::thread::scope(|scope| {
+        let bad = scope.spawn(|| work(1));
+        Ok([work(0)?, bad.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
     })
 }
 
-pub(crate) fn first_divergence(good: &Trace, bad: &Trace, depth: Depth) -> Result<Option<Divergence>, Error> {
-    earliest([good, bad], &places([good, bad], depth)?.0, depth)
-}
-
-/// Where the calls of each pair of threads first differ, and where their data does before that.
-fn places(traces: [&Trace; 2], depth: Depth) -> Result<(Vec<Place>, Vec<Place>), Error> {
-    let (good, mut bad) = (threads(traces[0], depth)?, threads(traces[1], depth)?);
-    let common =
-        |one: &Thread, other: &Thread| one.hashes.iter().zip(&other.hashes).take_while(|(a, b)| a.0 == b.0).count();
-    // Threads start in any order, so each is paired with the one that it follows longest. Exact twins go first.
-    let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
-    for (id, thread) in good {
-        let is_twin =
-            |other: &Thread| other.hashes.len() == thread.hashes.len() && common(&thread, other) == thread.hashes.len();
-        match bad.extract_if(.., |_, other| is_twin(other)).next() {
-            Some(twin) => pairs.push((Some((id, thread)), Some(twin))),
-            None => unpaired.push((id, thread)),
-        }
-    }
-    for (id, thread) in unpaired {
-        let best = bad
-            .iter()
-            .max_by_key(|(_, other)| (common(&thread, other), std::cmp::Reverse(other.first)))
-            .map(|(&id, _)| id);
-        pairs.push((Some((id, thread)), best.and_then(|best| bad.remove_entry(&best))));
-    }
-    pairs.extend(bad.into_iter().map(|other| (None, Some(other))));
-
-    let (mut calls, mut data) = (Vec::new(), Vec::new());
-    for (good, bad) in pairs {
-        let ids = [&good, &bad].map(|side| side.as_ref().map(|(id, _)| *id));
-        let [good, bad] = [good, bad].map(|side| side.map(|(_, thread)| thread).unwrap_or_default());
-        let same = common(&good, &bad);
-        calls.extend((same < good.hashes.len().max(bad.hashes.len())).then_some((ids, same)));
-        data.extend(good.hashes[..same].iter().zip(&bad.hashes).position(|(a, b)| a != b).map(|at| (ids, at)));
-    }
-    Ok((calls, data))
-}
-
-fn threads(trace: &Trace, depth: Depth) -> Result<BTreeMap<ThreadId, Thread>, Error> {
-    let mut threads = BTreeMap::new();
-    Outline::walk(trace, |outline, call| {
-        let thread = threads.entry(call.thread).or_insert_with(|| Thread { first: call.index, ..Thread::default() });
-        thread.hashes.push(outline.hash(call, depth));
+fn survey(outline: Outline, depth: Depth) -> Result<(Threads, Loads), Error> {
+    let (mut threads, mut loads) = (Threads::new(), Loads::default());
+    outline.walk(|outline, call| {
+        let (thread, hashes) = (threads.entry(call.thread).or_default(), outline.hash(call, depth));
+        thread.calls.push(hashes.0);
+        thread.data.push(hashes.1);
+        loads.see(call);
+        ControlFlow::Continue(())
     })?;
-    Ok(threads)
+    Ok((threads, loads))
 }
 
-/// Of these places, the one that comes first in the bad run.
-fn earliest(traces: [&Trace; 2], places: &[Place], depth: Depth) -> Result<Option<Divergence>, Error> {
-    if places.is_empty() {
-        return Ok(None);
-    }
-    let [good, bad] = [0, 1].map(|side| {
-        let mut wanted: BTreeMap<ThreadId, (usize, usize)> =
-            (0..).zip(places).filter_map(|(place, (ids, at))| Some((ids[side]?, (place, *at)))).collect();
-        let mut found: Vec<Option<(Call, Vec<Line>)>> = vec![None; places.len()];
-        Outline::walk(traces[side], |outline, call| match wanted.get_mut(&call.thread) {
-            Some(&mut (place, 0)) if found[place].is_none() => {
-                found[place] = Some((call.clone(), outline.lines(call, depth)))
-            }
-            Some((_, before)) => *before = before.saturating_sub(1),
-            None => {}
-        })
-        .map(|()| found)
-    });
-    let index = |side: &Option<(Call, Vec<Line>)>| side.as_ref().map_or(CallIndex(u64::MAX), |(call, _)| call.index);
-    let first = good?.into_iter().zip(bad?).min_by_key(|(good, bad)| (index(bad), index(good)));
-    Ok(first.map(|(good, bad)| {
-        let mut changes = Vec::new();
-        if let Some(((one, good), (other, bad))) = good.as_ref().zip(bad.as_ref())
-            && one.row.short_name() == other.row.short_name()
-        {
-            let value =
-                |lines: &[Line], what: &str| lines.iter().find(|line| line.0 == what).map(|line| line.1.clone());
-            let names = good.iter().chain(bad.iter().filter(|line| value(good, &line.0).is_none()));
-            changes.extend(names.map(|(what, _)| Change {
-                what: what.clone(),
-                good: value(good, what),
-                bad: value(bad, what),
-            }));
-            changes.retain(|change| change.good != change.bad);
-            // Two kernels have nothing in common to compare.
-            if changes.iter().any(|change| change.what == "kernel") {
-                changes.retain(|change| change.what == "kernel");
-            }
+/// What one of the runs does at each place.
+fn find(outline: Outline, places: &[Place], side: usize, depth: Depth) -> Result<Vec<Found>, Error> {
+    let own = places.iter().enumerate().filter_map(|(at, place)| Some(((place.threads[side]?, place.position), at)));
+    let (mut wanted, mut found): (FxHashMap<_, _>, _) = (own.collect(), vec![None; places.len()]);
+    let mut counts: FxHashMap<ThreadId, usize> = FxHashMap::default();
+    outline.walk(|outline, call| {
+        let position = *counts.entry(call.thread).and_modify(|count| *count += 1).or_default();
+        if let Some(at) = wanted.remove(&(call.thread, position)) {
+            found[at] = Some((call.clone(), outline.lines(call, if places[at].is_data { Depth::Data } else { depth })));
         }
-        Divergence { good: side(traces[0], good), bad: side(traces[1], bad), changes }
-    }))
+        if wanted.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    Ok(found)
 }
 
-fn side(trace: &Trace, found: Option<(Call, Vec<Line>)>) -> Side {
-    let Some((call, _)) = found else {
+fn changes(good: &Found, bad: &Found) -> Vec<Change> {
+    let (Some((one, good)), Some((other, bad))) = (good, bad) else { return Vec::new() };
+    if one.row.short_name() != other.row.short_name() {
+        return Vec::new();
+    }
+    let value = |lines: &[Line], what: &str| lines.iter().find(|line| line.0 == what).map(|line| line.1.clone());
+    let names = good.iter().chain(bad.iter().filter(|line| value(good, &line.0).is_none()));
+    let all = names.map(|(what, _)| Change { what: what.clone(), good: value(good, what), bad: value(bad, what) });
+    let mut changes: Vec<Change> = all.filter(|change| change.good != change.bad).collect();
+    // Two kernels have nothing in common to compare.
+    if changes.iter().any(|change| change.what == "kernel") {
+        changes.retain(|change| change.what == "kernel");
+    }
+    changes
+}
+
+fn side(trace: &Trace, found: &Found) -> Side {
+    let Some((call, _)) = found.clone() else {
         return Side { call: None, summary: "makes no more calls on that thread".into() };
     };
-    let kernel = match call.view().op().work() {
-        Some(calls::op::Work::Kernel(launch)) => format!(" of {}", words::kernel(trace, launch.kernel)),
-        _ => String::new(),
-    };
+    let kernel = kernel_of(&call).map(|kernel| format!(" of {}", words::kernel(trace, kernel))).unwrap_or_default();
     let result = match call.body.result {
         None => ", which never returns".into(),
         Some(status) if status.is_ok() => String::new(),

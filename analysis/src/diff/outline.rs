@@ -1,11 +1,10 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
-use crate::arguments::{literal, number, params};
+use crate::arguments::{UNKNOWN, is_value, literal, number, params};
 use crate::recorded::is_question;
 use crate::touches::HOST_ADDRESSES;
-use crate::walk::each_call;
 use crate::{Model, words};
-use calls::content::Digest;
+use calls::content::{Content, Digest};
 use calls::cuda::Kind;
 use calls::notes::Note;
 use calls::omp::{Construct, map};
@@ -16,6 +15,7 @@ use format::{Call, Error, Trace, text};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::ControlFlow;
 
 /// How much of a call is compared.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -44,6 +44,8 @@ enum Item<'a> {
         freed: bool,
     },
     Host,
+    /// One of the traces does not have it.
+    Unknown,
     /// The `nth` stream of the thread that made it.
     Stream(u64),
 }
@@ -53,6 +55,8 @@ type Name = (&'static str, Option<usize>);
 
 pub(super) struct Outline<'a> {
     trace: &'a Trace,
+    /// One of the two traces has none of the program's values, so those of the other are left out too.
+    is_blanked: bool,
     model: Model,
     allocations: FxHashMap<CallIndex, u64>,
     streams: FxHashMap<Handle, u64>,
@@ -61,21 +65,27 @@ pub(super) struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    /// Visits the calls that do not depend on timing.
-    pub fn walk(trace: &'a Trace, mut visit: impl FnMut(&Outline, &Call)) -> Result<(), Error> {
+    pub fn new(trace: &'a Trace, is_blanked: bool) -> Outline<'a> {
         let (model, allocations, streams, made) = Default::default();
-        let mut outline = Outline { trace, model, allocations, streams, made };
-        let exit_ns = trace.exit_ns().unwrap_or(u64::MAX);
-        each_call(trace, |call| {
-            let row = call.row;
-            let only_asks = is_question(row) || row.verb.is_poll();
-            let is_answered = call.body.result.is_some_and(|status| status.is_answer());
-            if !(is_answered && (only_asks || row.verb == Verb::HostFunction || call.start_ns >= exit_ns)) {
-                visit(&outline, call);
+        Outline { trace, is_blanked, model, allocations, streams, made }
+    }
+
+    /// Visits the calls that do not depend on timing.
+    pub fn walk(mut self, mut visit: impl FnMut(&Outline, &Call) -> ControlFlow<()>) -> Result<(), Error> {
+        let exit_ns = self.trace.exit_ns().unwrap_or(u64::MAX);
+        for call in self.trace.calls() {
+            let call = call?;
+            let only_asks = is_question(call.row) || call.row.verb.is_poll();
+            let is_timed = only_asks || call.row.verb == Verb::HostFunction || call.start_ns >= exit_ns;
+            if !(is_timed && call.body.result.is_some_and(Status::is_answer)) && visit(&self, &call).is_break() {
+                break;
             }
-            outline.step(call);
-        })
-        .map(drop)
+            // Work makes no allocation and no stream, and is most of a trace.
+            if !call.row.verb.is_work() {
+                self.step(&call);
+            }
+        }
+        Ok(())
     }
 
     /// The hash of a call down to `depth`, and that of its data.
@@ -124,21 +134,22 @@ impl<'a> Outline<'a> {
             for (position, bytes) in params(self.trace, launch).enumerate() {
                 let name = ("argument", Some(position));
                 match bytes.len() {
-                    8 => take(Depth::Arguments, name, self.word(number(bytes))),
+                    8 => take(Depth::Arguments, name, self.scalar(number(bytes))),
+                    ..8 if self.is_blanked => {}
                     4 => take(Depth::Arguments, name, Item::Number((number(bytes) as i32).into())),
                     // An empty functor is one byte that nothing sets.
                     ..8 => take(Depth::Data, name, Item::Number(number(bytes) as i64)),
-                    _ => bytes.chunks(8).for_each(|word| take(Depth::Data, name, self.word(number(word)))),
+                    _ => bytes.chunks(8).for_each(|word| take(Depth::Data, name, self.scalar(number(word)))),
                 }
             }
         }
         if let Some(construct) = call.view().construct() {
             self.construct(call, &construct, take);
         }
-        call.view().inputs().fields().for_each(|(field, value)| self.value(field.name, value, take));
-        for note in &call.body.notes {
+        self.value(call, "", call.view().inputs(), take);
+        for note in call.body.notes.iter().filter(|_| !self.is_blanked) {
             match note {
-                Note::Upload { content: calls::content::Content::Inline(bytes), .. } => {
+                Note::Upload { content: Content::Inline(bytes), .. } => {
                     take(Depth::Data, ("upload", None), Item::Bytes(bytes))
                 }
                 Note::Upload { content, .. } => {
@@ -162,14 +173,15 @@ impl<'a> Outline<'a> {
         for (position, own) in construct.maps.iter().enumerate() {
             let name = ("map", Some(position));
             take(Depth::Arguments, name, Item::Text(own.variable().unwrap_or(own.clause()).as_bytes()));
-            let value = if own.has(map::LITERAL) { literal(own) } else { own.size as i64 };
-            take(Depth::Arguments, name, self.word(value as u64));
+            let item = if own.has(map::LITERAL) { self.scalar(literal(own) as u64) } else { self.word(own.size) };
+            take(Depth::Arguments, name, item);
         }
     }
 
-    fn value(&self, name: &'static str, value: Value, take: &mut dyn FnMut(Depth, Name, Item)) {
+    fn value(&self, call: &Call, name: &'static str, value: Value, take: &mut dyn FnMut(Depth, Name, Item)) {
         let number = value.number();
         let item = match value.shape.role {
+            _ if self.is_blanked && is_value(call, name) => return,
             Role::Int { .. } if value.shape.size == 8 => self.word(number),
             Role::Int { signed: true } if value.shape.size == 4 => Item::Number((number as i32).into()),
             Role::Int { .. } | Role::Float => Item::Number(number as i64),
@@ -180,12 +192,17 @@ impl<'a> Outline<'a> {
             }
             Role::Text => Item::Text(stable(value.pointee())),
             Role::Struct { .. } => {
-                return value.fields().for_each(|(field, value)| self.value(field.name, value, take));
+                return value.fields().for_each(|(field, value)| self.value(call, field.name, value, take));
             }
-            Role::Pointer { .. } => return value.items().for_each(|item| self.value(name, item, take)),
+            Role::Pointer { .. } => return value.items().for_each(|item| self.value(call, name, item, take)),
             _ => return,
         };
         take(if let Item::Text(_) = item { Depth::Names } else { Depth::Arguments }, (name, None), item);
+    }
+
+    /// A word that a kernel is given.
+    fn scalar(&self, word: u64) -> Item<'static> {
+        if self.is_blanked { self.memory(word).unwrap_or(Item::Unknown) } else { self.word(word) }
     }
 
     /// Eight bytes that may or may not be a pointer.
@@ -226,6 +243,7 @@ impl fmt::Display for Item<'_> {
             Item::Memory { nth, offset, freed } => {
                 write!(f, "byte {offset} of {}allocation {nth}", if *freed { "freed " } else { "" })
             }
+            Item::Unknown => f.write_str(UNKNOWN),
             Item::Host => f.write_str("a host address"),
             Item::Stream(0) => f.write_str(&words::stream(calls::op::Stream::Legacy)),
             Item::Stream(nth) => write!(f, "stream {nth}"),

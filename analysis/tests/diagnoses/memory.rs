@@ -104,6 +104,21 @@ fn a_graph_outlives_its_memory_even_if_a_smaller_allocation_took_the_address() {
 }
 
 #[test]
+fn a_graph_that_has_been_launched_is_looked_at_anew_once_it_changes() {
+    let mut script = Script::started();
+    let (kept, freed) = (script.device_memory(4096), script.device_memory(4096));
+    script.call("cuMemFree_v2", &[freed]);
+    let (stream, _) = graph(&mut script, |_, _| kept);
+    script.call("cuGraphLaunch", &[0xee, stream]);
+    script.sync();
+    graph(&mut script, |_, _| freed);
+    let launch = script.call("cuGraphLaunch", &[0xee, stream]);
+    let found = finds(&script.fault(), &["use-after-free", "fault"]);
+    assert_eq!(named(&found[0])[0], launch);
+    says(&found[1], &["launch 1 of k"]);
+}
+
+#[test]
 fn a_copy_may_reach_the_end_of_its_allocation_and_no_further() {
     let copy = |bytes| {
         let mut script = Script::started();

@@ -1,7 +1,8 @@
 //! Adds up a trace in one pass.
 
-use analysis::Model;
-use analysis::activity::{self, Activity};
+use analysis::activity::Activity;
+use analysis::{Model, PerGraph};
+use calls::op::{self, Op};
 use calls::order::Placement;
 use format::{Error, Timings, Trace};
 use rustc_hash::FxHashMap;
@@ -56,38 +57,68 @@ impl Row {
     }
 }
 
+/// A row for each kernel, route and construct.
+#[derive(Default)]
+struct Work {
+    positions: FxHashMap<Activity, usize>,
+    rows: Vec<Row>,
+}
+
+/// The position of a row, and the bytes of a transfer.
+type Entry = (usize, Option<u64>);
+
+impl Work {
+    fn entry(&mut self, activity: Activity) -> Entry {
+        let bytes = if let Activity::Transfer { bytes, .. } = activity { bytes.or(Some(0)) } else { None };
+        let position = *self.positions.entry(activity.without_sizes()).or_insert(self.rows.len());
+        self.rows.resize_with(self.positions.len(), Row::default);
+        (position, bytes)
+    }
+
+    fn nodes(&mut self, model: &Model, graph: calls::Handle) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        model.graphs.visit(graph, |node| match Activity::of(node, &node.view().op(), model) {
+            Activity::Graph => {}
+            activity => entries.push(self.entry(activity)),
+        });
+        entries
+    }
+
+    fn add(&mut self, (position, bytes): Entry, ns: Option<u64>) {
+        self.rows[position].add(&Row { bytes, ..Row::one(ns) });
+    }
+}
+
 impl Stats {
     pub fn read(trace: &Trace, timings: Option<&Timings>) -> Result<Stats, Error> {
         let mut model = Model::default();
         let mut calls: FxHashMap<calls::CallId, Row> = FxHashMap::default();
-        let mut work: FxHashMap<Activity, Row> = FxHashMap::default();
-        let mut add_work = |activity: Activity, ns| {
-            let bytes = if let Activity::Transfer { bytes, .. } = activity { bytes.or(Some(0)) } else { None };
-            work.entry(activity.without_sizes()).or_default().add(&Row { bytes, ..Row::one(ns) });
-        };
+        let (mut work, mut graphs) = (Work::default(), PerGraph::default());
         for call in trace.calls() {
             let call = call?;
             let (step, host_ns) = (model.step(&call), call.end_ns.map(|end_ns| end_ns - call.start_ns));
             calls.entry(call.row.id).or_default().add(&Row::one(host_ns));
             if call.view().action().is_some() {
-                add_work(Activity::of(&call, &step.op, &model), host_ns);
+                let entry = work.entry(Activity::of(&call, &step.op, &model));
+                work.add(entry, host_ns);
             } else if let Placement::Queued(_) = step.placement {
                 let device_ns =
                     |timings: &Timings| timings.get(call.index).map(|ran| ran.end.saturating_sub(ran.start));
-                add_work(Activity::of(&call, &step.op, &model), timings.map_or(host_ns, device_ns));
+                let entry = work.entry(Activity::of(&call, &step.op, &model));
+                work.add(entry, timings.map_or(host_ns, device_ns));
                 // A graph is timed as a whole, so its nodes are only counted.
-                activity::visit_nodes(&step.op, &model, |node| match Activity::of(node, &node.view().op(), &model) {
-                    Activity::Graph => {}
-                    activity => add_work(activity, None),
-                });
+                if let Op::Enqueue(op::Work::Graph(graph)) = step.op {
+                    let nodes = graphs.get(model.revision, graph, || work.nodes(&model, graph));
+                    nodes.iter().for_each(|&node| work.add(node, None));
+                }
             }
         }
         for (&id, &count) in &trace.counted {
             calls.entry(id).or_default().add(&Row { count, ..Row::default() });
         }
         let of_kind = |wanted: fn(&Activity) -> bool| {
-            let rows = work.iter().filter(|(activity, _)| wanted(activity));
-            ranked(rows.filter_map(|(activity, row)| Some((activity.name(trace)?, row))))
+            let rows = work.positions.iter().filter(|(activity, _)| wanted(activity));
+            ranked(rows.filter_map(|(activity, &at)| Some((activity.name(trace)?, &work.rows[at]))))
         };
         Ok(Stats {
             device_times: timings.is_some(),

@@ -2,7 +2,7 @@
 
 use super::App;
 use crate::Spot;
-use crate::index::{Direction, Slot, Track};
+use crate::index::{Direction, Lane, Slot, Track};
 use std::ops::Range;
 
 impl App {
@@ -124,11 +124,9 @@ impl App {
     }
 
     /// Every lane of every run, in the order of the screen.
-    pub(crate) fn lanes(&self) -> Vec<(usize, Track)> {
-        let of_run = |(number, run): (usize, &crate::Run)| {
-            run.index().lanes.keys().map(move |&track| (number, track)).collect::<Vec<_>>()
-        };
-        self.runs.iter().enumerate().flat_map(of_run).collect()
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = (usize, Track, &Lane)> {
+        let runs = self.runs.iter().enumerate();
+        runs.flat_map(|(number, run)| run.index().lanes.iter().map(move |(&track, lane)| (number, track, lane)))
     }
 
     /// The moment that the user is looking at.
@@ -138,7 +136,8 @@ impl App {
     }
 
     pub(super) fn change_lane(&mut self, direction: Direction) -> Option<()> {
-        let (lanes, current) = (self.lanes(), (self.selected.run, self.track()?));
+        let lanes: Vec<_> = self.lanes().map(|(run, track, _)| (run, track)).collect();
+        let current = (self.selected.run, self.track()?);
         let (run, track) = lanes[cycle(lanes.iter().position(|&lane| lane == current)?, lanes.len(), direction)];
         let label = self.index().label(self.slot()?);
         if run == self.selected.run && (label.host() == track || label.stream() == Some(track)) {

@@ -5,10 +5,10 @@ use super::{Index, Lane, Slot, Track};
 use crate::history;
 use analysis::activity::{self, Activity};
 use analysis::{Model, Step};
+use calls::CallIndex;
 use calls::op::{Op, Scope, Work};
 use calls::order::{Clock, Placement, Stamp};
-use calls::{CallIndex, ThreadId};
-use format::{Body, Call, Error, Timings, Trace};
+use format::{Call, Error, Timings, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -48,19 +48,17 @@ impl Builder {
             return Err(Error::Io(std::io::Error::other("the viewer holds up to four billion calls")));
         }
         self.next_block += 1;
-        let mut known: FxHashMap<(*const Body, ThreadId, Option<_>, bool), u32> = FxHashMap::default();
+        let mut known = FxHashMap::default();
         for call in &calls {
             let step = self.model.step(call);
             let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
             let lane = stamp.map(|stamp| stamp.lane);
             let captured = matches!((step.placement, &step.op), (Placement::Captured(_), Op::Enqueue(_)));
-            let id = match step.op {
-                // The same call can launch other nodes each time.
-                Op::Enqueue(Work::Graph(_)) => self.label(trace, call, &step.op, lane, captured),
-                _ => *known
-                    .entry((Arc::as_ptr(&call.body), call.thread, lane, captured))
-                    .or_insert_with(|| self.label(trace, call, &step.op, lane, captured)),
-            };
+            // The same call can launch other nodes each time.
+            let revision = matches!(step.op, Op::Enqueue(Work::Graph(_))).then_some(self.model.revision);
+            let id = *known
+                .entry((Arc::as_ptr(&call.body), call.thread, lane, captured, revision))
+                .or_insert_with(|| self.label(trace, call, &step.op, lane, captured));
             let slot = self.push(trace, call, id);
             self.note_waits(slot, call, &step, stamp);
             self.index.memory.follow(slot, call, &step.op, &self.model.allocations);
@@ -89,8 +87,9 @@ impl Builder {
             };
             let old = &mut index.labels[index.label_ids[slot.at()] as usize];
             old.count -= 1;
-            let (row, key, nodes) = (old.row, Key { result: Some(result), ..old.key.clone() }, old.nodes.clone());
-            let id = self.interner.intern(&mut index.labels, trace, row, key, nodes);
+            let (key, thread, lane) = (Key { result: Some(result), ..old.key.clone() }, old.thread, old.lane);
+            let look = self.interner.look(trace, old.row, key, old.nodes.clone());
+            let id = self.interner.label(&mut index.labels, look, thread, lane);
             index.label_ids[slot.at()] = id;
             index.durations_ns[slot.at()] = (end_ns - index.start_ns(slot).min(end_ns)) as f32;
             index.end_ns = index.end_ns.max(end_ns);
@@ -119,14 +118,13 @@ impl Builder {
             call: call.row.id,
             result: call.body.result,
             depth: call.body.depth,
-            thread: call.thread,
-            lane,
             captured,
             activity: Activity::of(call, op, &self.model),
             node_count,
             node_calls: nodes.iter().map(|node| node.index).collect(),
         };
-        self.interner.intern(&mut self.index.labels, trace, call.row, key, nodes)
+        let look = self.interner.look(trace, call.row, key, nodes);
+        self.interner.label(&mut self.index.labels, look, call.thread, lane)
     }
 
     fn push(&mut self, trace: &Trace, call: &Call, id: u32) -> Slot {

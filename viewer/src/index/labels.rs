@@ -3,12 +3,13 @@
 use super::Track;
 use analysis::activity::{self, Activity};
 use calls::op::Verb;
+use calls::order::Lane;
 use calls::{CallId, CallIndex, Row, Status, ThreadId};
 use format::{Call, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Past this many labels, new ones go without sizes and graph nodes.
+/// Past this many looks, new ones go without sizes and graph nodes.
 const MAX_DETAILED: usize = 40_000;
 
 /// Longer names are cut. The detail pane has them whole.
@@ -30,9 +31,6 @@ pub struct Key {
     pub call: CallId,
     pub result: Option<Status>,
     pub depth: u8,
-    pub thread: ThreadId,
-    /// Where its work was queued.
-    pub lane: Option<calls::order::Lane>,
     /// Its work went into a graph.
     pub captured: bool,
     pub activity: Activity,
@@ -41,12 +39,20 @@ pub struct Key {
     pub(super) node_calls: Vec<CallIndex>,
 }
 
+/// A look on one thread and one stream. A program can have very many of both, so this is small.
 pub struct Label {
+    look: Arc<Look>,
+    pub thread: ThreadId,
+    /// Where its work was queued.
+    pub lane: Option<Lane>,
+    /// How many calls have it.
+    pub count: u32,
+}
+
+pub struct Look {
     pub key: Key,
     pub row: &'static Row,
     pub nodes: Vec<Arc<Call>>,
-    /// How many calls have it.
-    pub count: u32,
     /// The brief name of its work, or nothing.
     pub subject: Arc<str>,
     /// In lower case, for searches: its own words, and the full name of its work.
@@ -55,17 +61,27 @@ pub struct Label {
 
 #[derive(Default)]
 pub(super) struct Interner {
-    ids: FxHashMap<Key, u32>,
+    looks: FxHashMap<Key, Arc<Look>>,
+    /// By the address of the look.
+    ids: FxHashMap<(usize, ThreadId, Option<Lane>), u32>,
     names: FxHashMap<Activity, (Arc<str>, Arc<str>)>,
+}
+
+impl std::ops::Deref for Label {
+    type Target = Look;
+
+    fn deref(&self) -> &Look {
+        &self.look
+    }
 }
 
 impl Label {
     pub fn host(&self) -> Track {
-        Track::Host { thread: self.key.thread, driver: self.kind() != Kind::Construct }
+        Track::Host { thread: self.thread, driver: self.kind() != Kind::Construct }
     }
 
     pub fn stream(&self) -> Option<Track> {
-        self.key.lane.map(Track::Stream)
+        self.lane.map(Track::Stream)
     }
 
     pub fn is_trouble(&self) -> bool {
@@ -91,19 +107,20 @@ impl Label {
 }
 
 impl Interner {
-    pub fn intern(
-        &mut self,
-        labels: &mut Vec<Label>,
-        trace: &Trace,
-        row: &'static Row,
-        mut key: Key,
-        mut nodes: Vec<Arc<Call>>,
-    ) -> u32 {
-        if labels.len() >= MAX_DETAILED && !self.ids.contains_key(&key) {
+    /// The position of a label, which is added if it is new.
+    pub fn label(&mut self, labels: &mut Vec<Label>, look: Arc<Look>, thread: ThreadId, lane: Option<Lane>) -> u32 {
+        *self.ids.entry((Arc::as_ptr(&look).addr(), thread, lane)).or_insert_with(|| {
+            labels.push(Label { look, thread, lane, count: 0 });
+            labels.len() as u32 - 1
+        })
+    }
+
+    pub fn look(&mut self, trace: &Trace, row: &'static Row, mut key: Key, mut nodes: Vec<Arc<Call>>) -> Arc<Look> {
+        if self.looks.len() >= MAX_DETAILED && !self.looks.contains_key(&key) {
             (key.activity, key.node_calls, nodes) = (key.activity.without_sizes(), Vec::new(), Vec::new());
         }
-        if let Some(&id) = self.ids.get(&key) {
-            return id;
+        if let Some(look) = self.looks.get(&key) {
+            return look.clone();
         }
         let mut names = |activity: &Activity| {
             let known = self.names.entry(activity.clone().without_sizes()).or_insert_with(|| {
@@ -130,9 +147,8 @@ impl Interner {
             Some(result) => format!("error {result}"),
         };
         let words = format!("{} {result} {}", row.name, key.activity.size().unwrap_or_default()).to_lowercase();
-        let id = labels.len() as u32;
-        self.ids.insert(key.clone(), id);
-        labels.push(Label { key, row, nodes, count: 0, subject, words: (words, full) });
-        id
+        let look = Arc::new(Look { key: key.clone(), row, nodes, subject, words: (words, full) });
+        self.looks.insert(key, look.clone());
+        look
     }
 }

@@ -133,7 +133,7 @@ impl Index {
     pub fn construct(&self, slot: Slot) -> Option<Slot> {
         let label = self.label(slot);
         let lane =
-            self.lanes.get(&Track::Host { thread: label.key.thread, driver: false }).filter(|_| label.key.depth > 0)?;
+            self.lanes.get(&Track::Host { thread: label.thread, driver: false }).filter(|_| label.key.depth > 0)?;
         let earlier = lane.slots[..lane.slots.partition_point(|&own| own < slot)].iter().rev().copied();
         let outer = earlier.take(MAX_NESTED).find(|&own| self.label(own).key.depth < label.key.depth)?;
         Some(outer).filter(|&outer| self.span(outer).end >= self.start_ns(slot))
@@ -141,7 +141,7 @@ impl Index {
 
     /// The first driver calls that were made within a construct.
     pub fn nested(&self, slot: Slot) -> impl Iterator<Item = Slot> {
-        let lane = self.lanes.get(&Track::Host { thread: self.label(slot).key.thread, driver: true });
+        let lane = self.lanes.get(&Track::Host { thread: self.label(slot).thread, driver: true });
         let slots = lane.map_or(&[][..], |lane| &lane.slots[lane.slots.partition_point(|&own| own <= slot)..]);
         slots.iter().copied().take(MAX_NESTED).take_while(move |&own| self.construct(own) == Some(slot))
     }

@@ -44,7 +44,7 @@ struct Detail<'a> {
 pub fn title(app: &App) -> String {
     let place = |slot| {
         let start_ns = app.run().on_axis(app.index().span(slot)).start;
-        format!(" · t{} · {} s", app.index().label(slot).key.thread, axis::seconds(start_ns, 1000))
+        format!(" · t{} · {} s", app.index().label(slot).thread, axis::seconds(start_ns, 1000))
     };
     let place = app.index().slot(app.selected.call).map(place).unwrap_or_default();
     app.slot().map_or("Call".into(), |_| format!("Call {}{place}", app.selected.call))
@@ -84,7 +84,7 @@ impl Detail<'_> {
         }
         self.construct(call);
         self.work(call);
-        let (pointers, plain): (Vec<_>, Vec<_>) = arguments::of_call(call)
+        let (pointers, plain): (Vec<_>, Vec<_>) = arguments::of_call(&self.app.run().trace, call)
             .into_iter()
             .partition(|argument| self.pointee(argument).is_some() || self.variable(argument).is_some());
         pointers.iter().for_each(|argument| self.argument("", argument));
@@ -130,7 +130,7 @@ impl Detail<'_> {
         if call.view().fell_back() {
             self.field("", [span("the runtime refused it, so it ran on the host", theme::WARNING)], None);
         }
-        arguments::of_construct(&construct).iter().for_each(|map| self.argument("  ", map));
+        arguments::of_construct(&self.app.run().trace, &construct).iter().for_each(|map| self.argument("  ", map));
     }
 
     /// The kernel and its parameters, or those of each node of a graph.
@@ -146,13 +146,9 @@ impl Detail<'_> {
             let name = format!("node {number}");
             if !self.kernel(&name, node, false) {
                 self.field(&name, [span(node.row.short_name(), theme::PLAIN)], self.link_to(node));
-                let arguments = arguments::of_call(node);
-                arguments
-                    .iter()
-                    .filter(|own| self.pointee(own).is_some())
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|own| self.argument("  ", own));
+                let mut arguments = arguments::of_call(&self.app.run().trace, node);
+                arguments.retain(|own| self.pointee(own).is_some());
+                arguments.iter().for_each(|own| self.argument("  ", own));
             }
         }
         if let more @ 1.. = u64::from(label.key.node_count) - nodes.len() as u64 {

@@ -29,7 +29,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) {
     heading(buffer, take_top(&mut area, 1), &title, &note, "");
     app.screen.list_height = area.height;
     let Some(selected) = app.slot().filter(|_| !area.is_empty()) else {
-        put(buffer, area, [span(" no calls", theme::FAINT)]);
+        put(buffer, area, [span(if app.run().progress().is_some() { " reading…" } else { " no calls" }, theme::FAINT)]);
         return;
     };
     let rows = visible(app, selected, area.height);
@@ -52,7 +52,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) {
         let mut pieces = vec![mark, key, span(format!("{:>digits$} ", spot.call), theme::FAINT)];
         if area.width >= WIDE {
             let time = axis::seconds(app.run().on_axis(index.span(slot)).start, 1000);
-            pieces.push(span(format!("{time:>10}  t{:<2}", label.key.thread), theme::FAINT));
+            pieces.push(span(format!("{time:>10}  t{:<2}", label.thread), theme::FAINT));
         }
         if area.width >= WIDE || app.history.is_none() {
             let duration = index.duration_ns(slot).map_or("open".into(), text::duration);

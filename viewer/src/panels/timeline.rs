@@ -11,7 +11,7 @@ use super::lane::LaneView;
 use super::prose::{heading, put, span};
 use super::{axis, memory, take_top, theme};
 use crate::app::{App, Target};
-use crate::index::{Slot, Track};
+use crate::index::{Lane, Slot, Track};
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -38,10 +38,10 @@ impl Heights {
 
 /// Takes the rows that it needs from the top of the area, and returns how many.
 pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
-    let (top, mut lanes) = (area.y, app.lanes());
-    let (all, awaited) = (lanes.len(), app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default());
+    let (top, all) = (area.y, app.lanes().count());
+    let awaited = app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default();
     let heights = Heights::share(area.height - 2, all, app.index().memory.peak_bytes > 0);
-    drop_idle(app, &mut lanes, &awaited, all - heights.lanes_shown);
+    let lanes = without_idle(app, &awaited, all - heights.lanes_shown);
     let current = app.track().map(|track| (app.selected.run, track));
     let first = first_lane(app, &lanes, heights.lanes_shown);
     app.screen.first_lane = first;
@@ -110,21 +110,21 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
 }
 
 /// Makes room by leaving out up to `most` lanes that have nothing in the window and nothing to do with the selection.
-fn drop_idle(app: &App, lanes: &mut Vec<(usize, Track)>, awaited: &[Slot], mut most: usize) {
+fn without_idle(app: &App, awaited: &[Slot], mut most: usize) -> Vec<(usize, Track)> {
     let labels = app.slot().into_iter().chain(awaited.iter().copied()).map(|slot| app.index().label(slot));
     let involved: BTreeSet<Track> = labels.flat_map(|label| label.stream().into_iter().chain([label.host()])).collect();
-    let is_idle = |number: usize, track: Track| {
+    let is_idle = |number: usize, track: Track, lane: &Lane| {
         let (run, index) = (&app.runs[number], app.runs[number].index());
-        let lane = &index.lanes[&track];
         let last = lane.count_before(index, app.window.end_ns().saturating_sub(run.offset_ns)).checked_sub(1);
         let is_busy = last.is_some_and(|last| app.window.shows(&run.on_axis(lane.span(index, last))));
         !(is_busy || (number == app.selected.run && involved.contains(&track)))
     };
-    lanes.retain(|&(number, track)| {
-        let is_dropped = most > 0 && is_idle(number, track);
+    let kept = app.lanes().filter(|&(number, track, lane)| {
+        let is_dropped = most > 0 && is_idle(number, track, lane);
         most -= usize::from(is_dropped);
         !is_dropped
     });
+    kept.map(|(number, track, _)| (number, track)).collect()
 }
 
 /// Scrolls no more than keeps the selected call's lanes in sight: both if they fit, and else the one that it moves in.

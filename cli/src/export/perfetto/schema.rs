@@ -60,8 +60,9 @@ pub struct CounterDescriptor {
 
 #[derive(Message)]
 pub struct TrackEvent {
-    #[prost(uint64, repeated, packed = "false", tag = "3")]
-    pub category_iids: Vec<u64>,
+    /// This and the flows are lists in Perfetto's schema. A list of one has the same bytes as an option.
+    #[prost(uint64, optional, tag = "3")]
+    pub category_iid: Option<u64>,
     #[prost(message, repeated, tag = "4")]
     pub debug_annotations: Vec<DebugAnnotation>,
     #[prost(int32, tag = "9")]
@@ -72,13 +73,13 @@ pub struct TrackEvent {
     pub track_uuid: u64,
     #[prost(int64, optional, tag = "30")]
     pub counter_value: Option<i64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub flow_ids: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "48")]
-    pub terminating_flow_ids: Vec<u64>,
+    #[prost(fixed64, optional, tag = "47")]
+    pub flow_id: Option<u64>,
+    #[prost(fixed64, optional, tag = "48")]
+    pub terminating_flow_id: Option<u64>,
 }
 
-#[derive(Clone, Message)]
+#[derive(Clone, Copy, Message)]
 pub struct DebugAnnotation {
     #[prost(uint64, tag = "1")]
     pub name_iid: u64,

@@ -1,12 +1,15 @@
 //! The state of the recorded process, brought forward one call at a time.
 
-use crate::{Allocation, Allocations};
+mod offload;
+
+use crate::arguments::kernel_of;
+use crate::{Allocation, Allocations, PerGraph, Revision};
 use calls::graphs::Graphs;
 use calls::notes::Note;
-use calls::omp::{Variables, map};
+use calls::omp::Variables;
 use calls::op::{Declared, GraphOp, Op, Side, Space, Work};
-use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
-use calls::{Address, CallIndex, Handle, KernelId, Status, ThreadId};
+use calls::order::{self, Blocking, Clock, Order, Placement, Residence, Stamp};
+use calls::{CallIndex, Handle, KernelId, Status, ThreadId};
 use format::Call;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
@@ -24,6 +27,9 @@ pub struct Model {
     pub variables: Variables,
     /// The `requires` bits that the program has declared.
     pub requirements: u64,
+    pub revision: Revision,
+    /// The kernels of each graph that has been launched, with their nodes.
+    graph_kernels: PerGraph<Vec<(KernelId, Arc<Call>)>>,
     /// Each thread's latest OpenMP call, and which run of its region that is, from 1.
     constructs: FxHashMap<ThreadId, (Call, u64)>,
     launches: FxHashMap<KernelId, u64>,
@@ -82,18 +88,14 @@ impl Model {
         step.placement = self.order.apply(thread, view, &step.op);
         self.graphs.apply(&step.op, step.placement, || Some(Arc::new(call.clone())));
         self.apply_to_memory(call, &step);
+        let ends_context = matches!(step.op, Op::DestroyContext(_) | Op::ReleasePrimary { .. });
+        let changes = matches!(step.op, Op::Graph(_) | Op::Alloc { .. } | Op::Free(_) | Op::Release { .. });
+        self.revision.0 += u64::from(changes || ends_context || matches!(step.placement, Placement::Captured(_)));
         if let Placement::Queued(stamp) = step.placement {
-            self.queued_ns.resize_with(self.order.lanes().len(), VecDeque::new);
-            let times = &mut self.queued_ns[stamp.lane.0 as usize];
-            let finished = self.order.info(stamp.lane).finished;
-            while times.get(1).map_or(stamp.position, |next| next.0) <= finished + 1 && times.pop_front().is_some() {}
-            if times.back().is_none_or(|&(_, last_ns)| call.start_ns.saturating_sub(last_ns) >= AGE_STEP_NS) {
-                times.push_back((stamp.position, call.start_ns));
+            self.note_age(stamp, call.start_ns);
+            if let Some(awaited) = step.awaited.as_mut().filter(|_| blocking == Blocking::UntilFinished) {
+                awaited.add(stamp);
             }
-            step.awaited
-                .iter_mut()
-                .filter(|_| blocking == Blocking::UntilFinished)
-                .for_each(|awaited| awaited.add(stamp));
             step.kernels = self.count_launches(&step.op);
         }
         if let Some((awaited, end_ns)) = step.awaited.as_ref().zip(call.end_ns) {
@@ -109,50 +111,13 @@ impl Model {
         }
     }
 
-    /// The OpenMP call that the latest call is, or was made within, and which run of its region that is (0 if none).
-    pub fn construct(&self, call: &Call) -> Option<(&Call, u64)> {
-        let (construct, run) = self.constructs.get(&call.thread)?;
-        (call.body.depth > 0 || construct.index == call.index).then_some((construct, *run))
-    }
-
-    fn follow_offload(&mut self, call: &Call, op: &Op) {
-        let view = call.view();
-        if let Some(action) = view.action() {
-            self.requirements |= view.requirements();
-            view.library().iter().for_each(|library| self.variables.register(library, call.index));
-            let construct = view.construct();
-            construct.iter().for_each(|construct| self.variables.apply(action, construct, call.index));
-            let run = construct
-                .and_then(|construct| construct.region)
-                .map_or(0, |region| *self.launches.entry(region.kernel).and_modify(|runs| *runs += 1).or_insert(1));
-            self.constructs.insert(call.thread, (call.clone(), run));
-            return;
-        }
-        match op.work().filter(|_| call.body.depth > 0) {
-            Some(Work::Copy(transfers)) => {
-                for (to, from) in transfers.iter().filter_map(|transfer| transfer.to.zip(transfer.from)) {
-                    let (host, device) = if to.declared == Declared::Host { (to, from) } else { (from, to) };
-                    self.variables.locate(host.pointer, device.pointer);
-                }
-            }
-            Some(Work::Kernel(launch)) => {
-                let Some(construct) =
-                    self.constructs.get(&call.thread).and_then(|(construct, _)| construct.view().construct())
-                else {
-                    return;
-                };
-                // Since LLVM 18 the runtime puts an argument of its own first.
-                let own = launch.words().count().saturating_sub(construct.parameters().count());
-                for (parameter, word) in construct.parameters().zip(launch.words().skip(own)) {
-                    if !parameter.has(map::LITERAL | map::PRIVATE | map::POINTER_AND_OBJECT) && word != 0 {
-                        self.variables.locate(
-                            parameter.begin,
-                            Address(word.wrapping_add(parameter.begin.0.wrapping_sub(parameter.base.0))),
-                        );
-                    }
-                }
-            }
-            _ => {}
+    fn note_age(&mut self, stamp: Stamp, queued_ns: u64) {
+        self.queued_ns.resize_with(self.order.lanes().len(), VecDeque::new);
+        let times = &mut self.queued_ns[stamp.lane.0 as usize];
+        let finished = self.order.info(stamp.lane).finished;
+        while times.get(1).map_or(stamp.position, |next| next.0) <= finished + 1 && times.pop_front().is_some() {}
+        if times.back().is_none_or(|&(_, last_ns)| queued_ns.saturating_sub(last_ns) >= AGE_STEP_NS) {
+            times.push_back((stamp.position, queued_ns));
         }
     }
 
@@ -238,18 +203,21 @@ impl Model {
     }
 
     fn count_launches(&mut self, op: &Op) -> Vec<KernelRun> {
-        let mut runs = Vec::new();
-        let mut count = |op: &Op, node: Option<&Arc<Call>>| {
-            if let Some(Work::Kernel(launch)) = op.work() {
-                let count = self.launches.entry(launch.kernel).or_default();
-                *count += 1;
-                runs.push(KernelRun { kernel: launch.kernel, launch: *count, node: node.cloned() });
-            }
+        let mut count = |kernel, node| {
+            let launch = *self.launches.entry(kernel).and_modify(|count| *count += 1).or_insert(1);
+            KernelRun { kernel, launch, node }
         };
-        match op {
-            Op::Enqueue(Work::Graph(graph)) => self.graphs.visit(*graph, |node| count(&node.view().op(), Some(node))),
-            _ => count(op, None),
+        match *op {
+            Op::Enqueue(Work::Kernel(launch)) => vec![count(launch.kernel, None)],
+            Op::Enqueue(Work::Graph(graph)) => {
+                let kernels = self.graph_kernels.get(self.revision, graph, || {
+                    let mut kernels = Vec::new();
+                    self.graphs.visit(graph, |node| kernels.extend(kernel_of(node).map(|id| (id, node.clone()))));
+                    kernels
+                });
+                kernels.iter().map(|(kernel, node)| count(*kernel, Some(node.clone()))).collect()
+            }
+            _ => Vec::new(),
         }
-        runs
     }
 }
