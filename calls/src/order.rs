@@ -179,10 +179,8 @@ impl Order {
     /// All the work that is not known to have finished, in one context or in all.
     pub fn unfinished(&self, context: Option<Handle>) -> Clock {
         let mut clock = Clock::default();
-        for &lane in self.busy.iter().filter(|&&lane| context.is_none_or(|context| self.info(lane).context == context))
-        {
-            self.gather(lane, &mut clock);
-        }
+        let is_wanted = |&&lane: &&Lane| context.is_none_or(|context| self.info(lane).context == context);
+        self.busy.iter().filter(is_wanted).for_each(|&lane| self.gather(lane, &mut clock));
         clock
     }
 
@@ -266,6 +264,10 @@ impl Order {
             }
             Op::Hold { event, context: None } => {
                 let lane = self.lane(thread, view.stream());
+                // As an action in the legacy stream it follows the blocking streams, and so orders them with each other.
+                if view.stream() == Stream::Legacy && matches!(self.events.get(&event), Some(Event::After(_))) {
+                    self.join_implied(lane);
+                }
                 self.hold(lane, event);
             }
             Op::Enqueue(_) => return self.enqueue(thread, view.stream()),
@@ -338,12 +340,8 @@ impl Order {
     fn gather(&self, lane: Lane, clock: &mut Clock) {
         let info = self.info(lane);
         let own = Stamp { lane, position: info.queued };
-        info.after
-            .0
-            .iter()
-            .chain([&own])
-            .filter(|&&stamp| !self.is_finished(stamp))
-            .for_each(|&stamp| clock.add(stamp));
+        let stamps = info.after.0.iter().copied().chain([own]);
+        stamps.filter(|&stamp| !self.is_finished(stamp)).for_each(|stamp| clock.add(stamp));
     }
 
     /// The legacy stream follows every blocking stream of its context, and each of those follows it.

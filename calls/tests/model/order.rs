@@ -59,8 +59,8 @@ fn vector_clocks_agree_with_plain_sets_on_random_programs() {
     let joined = |stream: usize| [1..4, 0..1, 0..1, 0..1, 0..0, 0..0][stream].clone();
     for seed in 0..300 {
         let (mut program, mut random, mut stamps) = (Program::new(), Random(seed), Vec::new());
-        let (mut follows, mut events, mut finished): ([BTreeSet<usize>; 6], [BTreeSet<usize>; 3], BTreeSet<usize>) =
-            Default::default();
+        let (mut follows, mut finished): ([BTreeSet<usize>; 6], BTreeSet<usize>) = Default::default();
+        let mut events: [Option<BTreeSet<usize>>; 3] = Default::default();
         for step in 0..60 {
             let (stream, event) = (random.below(6) as usize, random.below(3) as usize);
             let (handle, event_handle) = (streams[stream], 0xe0 + event as u64);
@@ -77,11 +77,13 @@ fn vector_clocks_agree_with_plain_sets_on_random_programs() {
                 }
                 9..13 => {
                     program.call(id::cuEventRecord, &[event_handle, handle]);
-                    (events[event], follows[stream]) = (ahead.clone(), ahead);
+                    (events[event], follows[stream]) = (Some(ahead.clone()), ahead);
                 }
                 13..17 => {
                     program.call(id::cuStreamWaitEvent, &[handle, event_handle, 0]);
-                    follows[stream].extend(&events[event]);
+                    if let Some(recorded) = &events[event] {
+                        follows[stream].extend(recorded.iter().chain(ahead.iter().filter(|_| handle == LEGACY)));
+                    }
                 }
                 17 => {
                     program.call(id::cuStreamSynchronize, &[handle]);
@@ -89,7 +91,7 @@ fn vector_clocks_agree_with_plain_sets_on_random_programs() {
                 }
                 18 => {
                     program.call(id::cuEventSynchronize, &[event_handle]);
-                    finished.extend(&events[event]);
+                    finished.extend(events[event].iter().flatten());
                 }
                 _ => {
                     program.call(id::cuCtxSynchronize, &[]);
@@ -99,6 +101,18 @@ fn vector_clocks_agree_with_plain_sets_on_random_programs() {
             let known = (0..stamps.len()).filter(|&number| program.order.is_finished(stamps[number]));
             assert_eq!(known.collect::<BTreeSet<_>>(), finished, "seed {seed}, step {step}");
         }
+    }
+}
+
+#[test]
+fn waiting_for_an_event_in_the_legacy_stream_orders_the_blocking_streams() {
+    let mut program = Program::new();
+    let (blocking, recorded) = (program.work(BLOCKING[0]), program.work(NON_BLOCKING[0]));
+    program.call(id::cuEventRecord, &[0xe0, NON_BLOCKING[0]]);
+    program.call(id::cuStreamWaitEvent, &[LEGACY, 0xe0, 0]);
+    for (stream, follows) in [(BLOCKING[1], true), (NON_BLOCKING[1], false)] {
+        let lane = program.work(stream).lane;
+        assert_eq!([blocking, recorded].map(|earlier| program.order.precedes(earlier, lane)), [follows; 2]);
     }
 }
 
