@@ -60,33 +60,16 @@ impl<T: Clone> Graphs<T> {
                 let Some(id) = captured else { return };
                 self.by_handle.insert(graph, id);
                 // A node that shows for the first time, as the only thing to follow, is the one just captured.
-                if let ([node], Some(position)) = (&last[..], self.len(id).checked_sub(1)) {
-                    self.nodes
-                        .entry(*node)
-                        .and_modify(|known| {
-                            if known.0 != id {
-                                *known = (id, position)
-                            }
-                        })
-                        .or_insert((id, position));
+                if let ([node], Some(position)) = (&last[..], self.len(id).checked_sub(1))
+                    && self.nodes.get(node).is_none_or(|&(home, _)| home != id)
+                {
+                    self.nodes.insert(*node, (id, position));
                 }
             }
             GraphOp::EndCapture { graph } => {
                 self.by_handle.extend(capture.and_then(|capture| self.captures.remove(&capture)).map(|id| (graph, id)));
             }
-            GraphOp::Copy { to, from } => {
-                let from = self.named(from);
-                let copy = self.copy(from, 0);
-                if let Some(old) = self.by_handle.insert(to, copy).filter(|&old| old != from) {
-                    // An updated executable still answers to the nodes of the graph that it was made from.
-                    if let (Some(origin), Some(graph)) =
-                        (self.graphs.get(&old).map(|old| old.origin), self.graphs.get_mut(&copy))
-                    {
-                        graph.origin = origin;
-                    }
-                    self.destroy(old);
-                }
-            }
+            GraphOp::Copy { to, from } => self.overwrite(to, from),
             GraphOp::Destroy(graph) => self.by_handle.remove(&graph).into_iter().for_each(|id| self.destroy(id)),
             GraphOp::AddNode { graph, node, ref work } => {
                 let graph = self.named(graph);
@@ -171,6 +154,18 @@ impl<T: Clone> Graphs<T> {
         let id = known.unwrap_or_else(|| self.create(None));
         self.by_handle.insert(handle, id);
         id
+    }
+
+    /// Makes a handle stand for a copy of a graph.
+    fn overwrite(&mut self, to: Handle, from: Handle) {
+        let from = self.named(from);
+        let copy = self.copy(from, 0);
+        let Some(old) = self.by_handle.insert(to, copy).filter(|&old| old != from) else { return };
+        // An updated executable still answers to the nodes of the graph that it was made from.
+        if let Some(origin) = self.graphs.get(&old).map(|old| old.origin) {
+            self.graphs.entry(copy).and_modify(|graph| graph.origin = origin);
+        }
+        self.destroy(old);
     }
 
     fn copy(&mut self, from: GraphId, depth: usize) -> GraphId {

@@ -6,7 +6,7 @@ pub mod offload;
 mod pages;
 mod queries;
 
-pub use pages::Home;
+pub use pages::{Home, PAGE};
 pub use queries::{Device, attribute};
 
 use calls::{CallId, Status, cuda};

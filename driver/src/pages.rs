@@ -5,6 +5,9 @@ use calls::Status;
 use calls::cuda::id;
 use std::ops::Range;
 
+/// Memory is mapped in pages of this size.
+pub const PAGE: u64 = 2 << 20;
+
 /// Where memory physically is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Home {

@@ -103,11 +103,7 @@ pub fn code(image: &[u8]) -> Vec<Code<'_>> {
             let mut rest = image.get(number(image, 6, 2) as usize..).unwrap_or_default();
             std::iter::from_fn(|| next_entry(&mut rest)).collect()
         }
-        OFFLOAD_MAGIC => {
-            let entry = image.get(number(image, 16, 8) as usize..).unwrap_or_default();
-            part(image, number(entry, 24, 8), number(entry, 32, 8)).and_then(bare).into_iter().collect()
-        }
-        _ => bare(image).into_iter().collect(),
+        _ => unwrapped(image).and_then(bare).into_iter().collect(),
     }
 }
 
@@ -121,6 +117,15 @@ pub fn kernel_params(image: &[u8], architecture: u32, name: &str) -> Option<Vec<
         Kind::Cubin => cubin::params(&code.bytes()?, name),
         _ => ptx::params(&code.bytes()?, architecture, name),
     })
+}
+
+/// What lies within OpenMP's wrapper, or the image itself if it has none.
+pub(crate) fn unwrapped(image: &[u8]) -> Option<&[u8]> {
+    if number(image, 0, 4) as u32 != OFFLOAD_MAGIC {
+        return Some(image);
+    }
+    let entry = image.get(number(image, 16, 8) as usize..)?;
+    part(image, number(entry, 24, 8), number(entry, 32, 8))
 }
 
 fn bare(image: &[u8]) -> Option<Code<'_>> {

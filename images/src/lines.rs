@@ -1,5 +1,7 @@
 //! Source lines of device code, from a cubin that the driver has relocated.
 
+use crate::code::unwrapped;
+use crate::extent::ELF_MAGIC;
 use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
@@ -13,10 +15,7 @@ pub struct SourceLine {
 impl SourceLine {
     /// The ELF file within an OpenMP offload image. LLVM 15 and 16 wrap it in a header and a table of strings.
     pub fn offload_elf(image: &[u8]) -> Option<&[u8]> {
-        const WRAPPER: &[u8] = &[0x10, 0xff, 0x10, 0xad];
-        let word = |at: usize| usize::try_from(u64::from_le_bytes(*image.get(at..)?.first_chunk()?)).ok();
-        let elf = if image.starts_with(WRAPPER) { image.get(word(word(16)?.checked_add(24)?)?..)? } else { image };
-        elf.starts_with(b"\x7fELF").then_some(elf)
+        unwrapped(image).filter(|elf| elf.starts_with(&ELF_MAGIC.to_le_bytes()))
     }
 
     /// The line at an offset into an OpenMP image for the host, if the image holds the region with this symbol.
