@@ -12,8 +12,12 @@ pub fn require_room(device: usize, len: u64) -> Result {
     require(len <= KNOBS.memory.saturating_sub(space::used_on(device)), OUT_OF_MEMORY)
 }
 
-/// `kind` is `None` for the current device's own memory.
 fn allocate(out: Pointer<u64>, len: u64, kind: Option<Kind>) -> Result {
+    out.set(new_block(len, kind)?)
+}
+
+/// Returns its address. `kind` is `None` for the current device's own memory.
+pub fn new_block(len: u64, kind: Option<Kind>) -> Result<u64> {
     let context = contexts::current()?;
     require(len > 0, INVALID_VALUE)?;
     if kind.is_none() {
@@ -27,7 +31,7 @@ fn allocate(out: Pointer<u64>, len: u64, kind: Option<Kind>) -> Result {
     let (kind, bytes) = (kind.unwrap_or(Kind::Device(context.device)), memory.start);
     let _keeps = vec![Arc::new(addresses), Arc::new(memory)];
     space::insert(start, Block { len, kind, context: handle_of(&context), bytes, _keeps });
-    out.set(start)
+    Ok(start)
 }
 
 fn require_allocation(address: u64, is_right: fn(Kind) -> bool) -> Result {

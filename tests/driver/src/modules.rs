@@ -1,14 +1,20 @@
 //! Modules and libraries, and what can be asked about their kernels.
 
-use crate::contexts;
 use crate::entry::*;
 use crate::handles::{Handles, handle_of};
 use crate::knobs::KNOBS;
 use crate::ptx::{self, Kernel};
+use crate::{contexts, memory};
+use std::collections::HashMap;
 use std::ffi::c_char;
 use std::sync::Arc;
 
-type Module = Vec<Arc<Kernel>>;
+struct Module {
+    kernels: Vec<Arc<Kernel>>,
+    /// The address and the size of each.
+    variables: HashMap<String, (u64, u64)>,
+}
+
 /// A kernel and its module.
 type Function = (Arc<Kernel>, u64);
 
@@ -20,7 +26,7 @@ static KERNELS: Handles<Function> = Handles::new();
 /// The kernel behind either kind of handle, while its module is loaded.
 pub fn kernel(handle: u64) -> Result<Arc<Kernel>> {
     let function = FUNCTIONS.get(handle).or_else(|_| KERNELS.get(handle))?;
-    let is_loaded = MODULES.get(function.1)?.iter().any(|kernel| handle_of(kernel) == handle_of(&function.0));
+    let is_loaded = MODULES.get(function.1)?.kernels.iter().any(|kernel| handle_of(kernel) == handle_of(&function.0));
     require(is_loaded, INVALID_HANDLE).map(|()| function.0.clone())
 }
 
@@ -28,14 +34,20 @@ fn load(out: Pointer<u64>, image: Pointer<u8>) -> Result {
     let text = image.text()?;
     // Cubins and fat binaries hold machine code, for a machine that this is not.
     require(text.contains(".version"), NO_BINARY_FOR_GPU)?;
-    let (architecture, kernels) = ptx::parse(&text).ok_or(INVALID_PTX)?;
+    let mut variables = HashMap::new();
+    let place = |name: &str, len| {
+        let address = memory::new_block(len, None).ok()?;
+        variables.insert(name.to_owned(), (address, len));
+        Some(address)
+    };
+    let (architecture, kernels) = ptx::parse(&text, place).ok_or(INVALID_PTX)?;
     require(architecture <= KNOBS.architecture, NO_BINARY_FOR_GPU)?;
-    out.set(MODULES.add(kernels.into_iter().map(Arc::new).collect::<Module>()))
+    out.set(MODULES.add(Module { kernels: kernels.into_iter().map(Arc::new).collect(), variables }))
 }
 
 fn find(module: u64, name: Pointer<u8>) -> Result<Function> {
-    let (kernels, name) = (MODULES.get(module)?, name.text()?);
-    let kernel = kernels.iter().find(|kernel| kernel.name.as_bytes() == name.as_bytes()).ok_or(NOT_FOUND)?;
+    let (loaded, name) = (MODULES.get(module)?, name.text()?);
+    let kernel = loaded.kernels.iter().find(|kernel| kernel.name.as_bytes() == name.as_bytes()).ok_or(NOT_FOUND)?;
     Ok((kernel.clone(), module))
 }
 
@@ -65,9 +77,11 @@ entry_points! {
         out.set(KERNELS.add(find(library, name)?))
     }
 
-    // The subset of PTX has no variables.
-    fn cuModuleGetGlobal_v2(_address: u64, _len: u64, module: u64) {
-        MODULES.get(module).and(Err(NOT_FOUND))
+    fn cuModuleGetGlobal_v2(address: Pointer<u64>, len: Pointer<u64>, module: u64, name: Pointer<u8>) {
+        let (start, bytes) = *MODULES.get(module)?.variables.get(&name.text()?).ok_or(NOT_FOUND)?;
+        // Either may be null.
+        _ = (address.set(start), len.set(bytes));
+        Ok(())
     }
 
     fn cuFuncGetModule(out: Pointer<u64>, function: u64) {

@@ -1,4 +1,4 @@
-//! A subset of PTX: unsigned integers, global memory, branches and the clock.
+//! A subset of PTX: unsigned integers, global memory, scalar variables, branches and the clock.
 //! A kernel's threads run one after another, so they cannot wait for each other.
 
 mod parse;
@@ -45,7 +45,7 @@ enum Operation {
 enum Operand {
     /// A register, plus an offset if it is an address.
     Register(usize, u64),
-    /// Also a label's position and a parameter's offset.
+    /// Also a label's position, a variable's address and a parameter's offset.
     Number(u64),
     Thread,
     Threads,

@@ -4,14 +4,19 @@ use super::{Instruction, Kernel, Operand, Operation};
 use std::collections::HashMap;
 use std::ops::Range;
 
-/// The architecture that a module needs, and its kernels.
-pub fn parse(text: &str) -> Option<(i32, Vec<Kernel>)> {
+/// The architecture that a module needs, and its kernels. `place` gives a variable of so many bytes its address.
+pub fn parse(text: &str, mut place: impl FnMut(&str, u64) -> Option<u64>) -> Option<(i32, Vec<Kernel>)> {
     let lines = text.lines().map(|line| line.split("//").next().unwrap_or_default().trim());
     let text =
         lines.filter(|line| !line.starts_with(".loc ") && !line.starts_with(".file ")).collect::<Vec<_>>().join(" ");
     let (_, target) = text.split_once(".target sm_")?;
     let architecture = target.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-    Some((architecture, text.split(".entry ").skip(1).map(kernel).collect::<Option<_>>()?))
+    let (mut parts, mut variables) = (text.split(".entry "), HashMap::new());
+    for declaration in parts.next()?.split(".global ").skip(1) {
+        let (kind, name) = declaration.split_once(';')?.0.split_once(' ')?;
+        variables.insert(name, place(name, size_of_type(kind)? as u64)?);
+    }
+    Some((architecture, parts.map(|text| kernel(text, &variables)).collect::<Option<_>>()?))
 }
 
 /// What the names within one kernel stand for.
@@ -21,11 +26,12 @@ struct Scope<'a> {
     registers: HashMap<&'a str, usize>,
 }
 
-fn kernel(text: &str) -> Option<Kernel> {
+fn kernel<'a>(text: &'a str, variables: &HashMap<&'a str, u64>) -> Option<Kernel> {
     let (name, rest) = text.split_once('(')?;
     let (declarations, rest) = rest.split_once(')')?;
     let (body, _) = rest.split_once('{')?.1.split_once('}')?;
-    let (mut scope, mut params) = (Scope::default(), Vec::<Range<usize>>::new());
+    let (mut scope, mut params) =
+        (Scope { constants: variables.clone(), ..Scope::default() }, Vec::<Range<usize>>::new());
     for declaration in declarations.split(',').filter(|declaration| !declaration.trim().is_empty()) {
         let (name, alignment, size) = match declaration.split_whitespace().collect::<Vec<_>>()[..] {
             [".param", kind, name] => (name, size_of_type(kind)?, size_of_type(kind)?),
