@@ -3,6 +3,21 @@
 use calls::{CallIndex, Status};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// The files in an attempt's folder.
+pub mod file {
+    pub const NUDGES: &str = "nudges";
+    /// What the process printed.
+    pub const LOG: &str = "log";
+    /// What the stopwatch measured.
+    pub const DURATIONS: &str = "durations";
+    /// The driver's core dump, and the pipe that asks for one.
+    pub const CORE: &str = "core";
+    pub const PIPE: &str = "pipe";
+    /// The sanitizer's report.
+    pub const SANITIZER: &str = "sanitizer";
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -42,9 +57,10 @@ pub enum Probe {
 }
 
 /// Why an attempt ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Stop {
     /// It made every call that it could, and the GPU finished.
+    #[default]
     Finished,
     /// Device work failed. `call` reported it, or else the final wait did.
     Fault { call: Option<CallIndex>, status: Status },
@@ -71,12 +87,26 @@ pub enum Message {
 }
 
 impl Plan {
-    pub fn nudges_file(&self) -> std::path::PathBuf {
-        std::path::Path::new(&self.folder).join("nudges")
+    /// One of the attempt's [`file`](mod@file)s.
+    pub fn file(&self, name: &str) -> PathBuf {
+        Path::new(&self.folder).join(name)
     }
-    /// Where a [`Probe::Stopwatch`] leaves its measurements.
-    pub fn durations(&self) -> std::path::PathBuf {
-        std::path::Path::new(&self.folder).join("durations")
+}
+
+impl Probe {
+    /// Whether the driver's core dump is on.
+    pub fn dumps(self) -> bool {
+        matches!(self, Probe::Dump | Probe::Markers)
+    }
+}
+
+impl Message {
+    pub fn remark(self) -> Option<String> {
+        if let Message::Remark(remark) = self { Some(remark) } else { None }
+    }
+
+    pub fn stop(self) -> Option<Stop> {
+        if let Message::Stop(stop) = self { Some(stop) } else { None }
     }
 }
 

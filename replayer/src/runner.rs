@@ -7,23 +7,13 @@ use anyhow::Result;
 use format::Trace;
 use std::path::Path;
 
+/// The context key by which a trace asks for a placed replay.
+pub const PLACED: &str = "replay.placed";
+
 /// Each new process has its own memory elsewhere, so a collision seldom repeats.
 const COLLISION_RETRIES: u32 = 4;
+/// The plan's patience, once a run may have failed for the lack of it.
 const PATIENT: u32 = 50;
-
-/// How one attempt ended.
-pub struct Trial {
-    pub stop: Stop,
-    pub placed: bool,
-}
-
-/// Makes one attempt. With `save`, each download's bytes go to a file in that folder, named by the call's index.
-pub fn trial(path: &Path, trace: &Trace, options: &Options, save: Option<&Path>) -> Result<Trial> {
-    let mut quiet = |_: Progress| {};
-    let mut runner = Runner::new(path, trace, options, &mut quiet);
-    runner.plan.save = save.map(Into::into);
-    Ok(Trial { stop: runner.attempt("", Probe::None)?.stop, placed: runner.plan.placed })
-}
 
 /// Where a replay has got to.
 pub struct Progress<'a> {
@@ -40,18 +30,15 @@ pub(crate) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(path: &Path, trace: &'a Trace, options: &Options, progress: &'a mut dyn FnMut(Progress)) -> Runner<'a> {
-        let recorded_limit = trace.context.get("hang_after_ns").and_then(|limit| limit.parse().ok());
-        let hang_after_ns =
-            options.hang_after.map(|limit| limit.as_nanos() as u64).or(recorded_limit).unwrap_or(60_000_000_000);
         let plan = Plan {
             trace: path.into(),
             folder: Default::default(),
-            hang_after_ns: hang_after_ns.saturating_mul(if options.sanitize { crate::sanitizer::SLOWDOWN } else { 1 }),
+            hang_after_ns: options.hang_after_ns(trace),
             patience: 1,
             // The sanitizer moves every address.
             placed: options.placed
                 || options.sanitize
-                || trace.context.get("replay.placed").is_some_and(|placed| placed == "true"),
+                || trace.context.get(PLACED).is_some_and(|placed| placed == "true"),
             paced: false,
             nudges: Nudge::carried(trace),
             probe: Probe::None,
@@ -73,13 +60,12 @@ impl<'a> Runner<'a> {
                 && ((attempt.different > 0 && plan.nudges.is_empty()) || attempt.stop != Stop::Finished);
             attempt.stop = match attempt.stop {
                 Stop::Moved { call, reason } if !plan.placed => {
-                    if probe == Probe::None && !plan.nudges.is_empty() {
-                        self.plan.placed = true;
-                    } else if probe == Probe::None {
-                        self.remarks
-                            .push(format!("at call {call} {reason}, so memory was placed at its recorded addresses"));
-                        self.plan.placed = true;
+                    // A probe or a nudge can move addresses by itself, which says nothing about this machine.
+                    if probe == Probe::None && plan.nudges.is_empty() {
+                        let remark = format!("at call {call} {reason}, so memory was placed at its recorded addresses");
+                        self.remarks.push(remark);
                     }
+                    self.plan.placed |= probe == Probe::None;
                     plan.placed = true;
                     continue;
                 }

@@ -4,7 +4,7 @@ use images::SourceLine;
 use std::path::Path;
 use std::process::Command;
 
-pub const PROGRAM: &str = "compute-sanitizer";
+const PROGRAM: &str = "compute-sanitizer";
 
 /// Kernels run at least this much slower under it.
 pub const SLOWDOWN: u64 = 100;
@@ -16,12 +16,11 @@ pub struct Complaint {
     pub source: Option<SourceLine>,
 }
 
-/// The command, to which the program and its arguments are still to be added.
-pub fn command(log: &Path) -> Command {
+/// The command, to which the program's arguments are still to be added.
+pub fn command(log: &Path, program: &Path) -> Command {
     let mut command = Command::new(PROGRAM);
-    command
-        .args(["--tool", "memcheck", "--report-api-errors", "no", "--show-backtrace", "device", "--log-file"])
-        .arg(log);
+    command.args(["--tool", "memcheck", "--report-api-errors", "no", "--show-backtrace", "device"]);
+    command.arg("--log-file").arg(log).arg(program);
     command
 }
 

@@ -1,20 +1,19 @@
 //! Which runs to make: as many as were asked for, or as many as it takes to bring a recorded failure back.
 
-use crate::Nudge;
 use crate::chaos::Planner;
 use crate::plan::{Probe, Stop};
 use crate::runner::Runner;
 use crate::supervisor::Attempt;
-use crate::verdict::Options;
+use crate::{Nudge, Options};
 use anyhow::Result;
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
 /// A recorded failure gets this many plain runs, then runs at the recorded pace, then runs under chaos, within the budget.
-pub const PLAIN: u32 = 24;
-pub const PACED: u32 = 4;
-pub const CHAOTIC: u32 = 20;
-pub const BUDGET: Duration = Duration::from_secs(90);
+const PLAIN: u32 = 24;
+const PACED: u32 = 4;
+const CHAOTIC: u32 = 20;
+const BUDGET: Duration = Duration::from_secs(90);
 
 /// The ranks of a parallel job take their seeds this far apart.
 const SEEDS_PER_RANK: u64 = 1_000_000;
@@ -78,7 +77,8 @@ pub fn reduce(runner: &mut Runner, failure: &Stop) -> Result<bool> {
             all.iter().partition(|nudge| matches!(nudge, Nudge::Fill { .. }));
         let parts =
             if fills.is_empty() || delays.is_empty() { all.split_at(all.len() / 2) } else { (&delays[..], &fills[..]) };
-        for part in <[_; 2]>::from(parts) {
+        // One run can pass by luck, so each part gets a second before both are kept.
+        for part in <[_; 2]>::from(parts).repeat(2) {
             if fails(runner, part)? {
                 continue 'halving;
             }

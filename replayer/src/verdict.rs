@@ -5,46 +5,32 @@ use crate::report::{Finding, Readbacks, Report};
 use crate::runner::{Progress, Runner};
 use crate::search::{self, Run};
 use crate::supervisor::Attempt;
-use crate::{Nudge, chaos, culprit};
+use crate::{Nudge, Options, chaos, culprit, doubt};
 use analysis::{Failure, Outcome, Recorded};
-use anyhow::{Result, bail};
-use calls::{CallIndex, Class};
-use format::{Ending, Mark, Trace};
+use anyhow::{Result, ensure};
+use calls::CallIndex;
+use format::Trace;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 /// How many plain runs must agree on a download before it is called a mismatch.
 const WITNESSES: usize = 3;
 
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Make one more run, which measures how long the GPU takes over each piece of work.
-    pub timings: bool,
-    /// `None` makes one run, and more if a recorded failure does not come back.
-    pub runs: Option<u32>,
-    /// `None` takes the recording's.
-    pub hang_after: Option<Duration>,
-    pub placed: bool,
-    /// Perturb each run by another seed.
-    pub chaos: bool,
-    /// Perturb each run by this seed.
-    pub seed: Option<u64>,
-    /// Ranks of a parallel job take different seeds.
-    pub rank: u64,
-    pub sanitize: bool,
-    pub allow_mps: bool,
+/// Refuses a trace whose calls would run on zeros instead of the program's data.
+pub fn require_data(trace: &Trace) -> Result<()> {
+    ensure!(
+        !analysis::arguments::is_blanked(trace),
+        "it was recorded with --no-data, so it lacks the uploads and kernel arguments that its calls need"
+    );
+    Ok(())
 }
 
+/// Makes the runs that `options` ask for, and as many more as it takes to say what they prove.
 pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
-    if trace.call_count() == 0 {
-        bail!(
-            "{} holds no calls{}",
-            path.display(),
-            if trace.truncated { ": it is truncated before the first" } else { "" }
-        );
-    }
+    require_data(trace)?;
+    ensure!(trace.call_count() > 0 || !trace.truncated, "it holds no calls: it is truncated before the first");
+    ensure!(trace.call_count() > 0, "it holds no calls");
     let mut runner = Runner::new(path, trace, options, progress);
     // The first run does not depend on how the recording ended, so that is read meanwhile.
     let recorded = OnceLock::new();
@@ -54,9 +40,18 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         search::runs(&mut runner, options, || read().as_ref().is_ok_and(has_failed))
     });
     let (recorded, runs) = (recorded.into_inner().expect("the thread has ended")?, runs?);
-    let attempts: Vec<Attempt> = runs.iter().map(|run| run.attempt.clone()).collect();
+    let mut report = judge(&mut runner, options, recorded, &runs)?;
+    if options.timings && report.unable.is_none() {
+        (runner.plan.nudges, runner.plan.paced) = Default::default();
+        let durations = runner.attempt("timing", Probe::Stopwatch)?.durations;
+        report.timings = Some(crate::timings::lay_out(trace, durations)?);
+    }
+    Ok(Report { placed: runner.plan.placed, remarks: runner.remarks, ..report })
+}
 
-    let outcomes: Vec<Outcome> = attempts.iter().map(|attempt| outcome(&recorded, &attempt.stop)).collect();
+/// The report is about the first run that failed as the recording did, or else the first that failed, or the last.
+fn judge(runner: &mut Runner, options: &Options, recorded: Recorded, runs: &[Run]) -> Result<Report> {
+    let outcomes: Vec<Outcome> = runs.iter().map(|run| outcome(&recorded, &run.attempt.stop)).collect();
     let position = |wanted: &dyn Fn(Outcome) -> bool| outcomes.iter().position(|&outcome| wanted(outcome));
     let is_failure = |outcome| matches!(outcome, Outcome::Fault | Outcome::Hang | Outcome::Error);
     let chosen = position(&|outcome| is_failure(outcome) && outcome == recorded.outcome()).or(position(&is_failure));
@@ -70,7 +65,7 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
     let mut report = Report {
         outcome: outcome(&recorded, &attempt.stop),
         finding: Finding::None,
-        runs: attempts.len() as u32,
+        runs: runs.len() as u32,
         failed: outcomes.iter().filter(|&&outcome| is_failure(outcome)).count() as u32,
         outcomes: tally(&outcomes),
         readbacks: Readbacks { same: attempt.same, different: attempt.different },
@@ -95,22 +90,16 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
                 Some((*call, format!("the replay's process died of signal {signal}, which the program did not")));
         }
         Stop::Finished if has_failed(&report.recorded) => report.outcome = Outcome::NotReproduced,
-        Stop::Finished if is_plain => judge_downloads(&mut runner, attempts, &mut report)?,
+        Stop::Finished if is_plain => judge_downloads(runner, runs, &mut report)?,
         Stop::Finished => {}
         Stop::Hang { .. } if options.sanitize && report.recorded.outcome() != Outcome::Hang => {
             report.unable = Some((None, "it hangs under the sanitizer, which runs kernels one at a time".into()));
         }
-        _ => judge_failure(&mut runner, &attempt, &mut report)?,
+        _ => judge_failure(runner, &attempt, &mut report)?,
     }
     if report.unable.is_some() {
         (report.outcome, report.failed) = (Outcome::NotReproduced, 0);
     }
-    if options.timings && report.unable.is_none() {
-        (runner.plan.nudges, runner.plan.paced) = Default::default();
-        let durations = runner.attempt("timing", Probe::Stopwatch)?.durations;
-        report.timings = Some(crate::timings::lay_out(trace, durations)?);
-    }
-    (report.placed, report.remarks) = (runner.plan.placed, runner.remarks);
     Ok(report)
 }
 
@@ -138,21 +127,20 @@ fn tally(outcomes: &[Outcome]) -> Vec<(Outcome, u32)> {
 }
 
 /// Atomics and padding change downloads in correct programs, so one is a mismatch only if plain runs agree on it.
-fn judge_downloads(runner: &mut Runner, mut attempts: Vec<Attempt>, report: &mut Report) -> Result<()> {
+fn judge_downloads(runner: &mut Runner, runs: &[Run], report: &mut Report) -> Result<()> {
     // Once one download varies by itself, any later one may differ because of it.
-    let agreed = |attempts: &[Attempt]| {
-        let first = attempts[0].differences.first().copied();
-        first.filter(|_| attempts.iter().all(|attempt| attempt.differences.first() == first.as_ref()))
-    };
-    while agreed(&attempts).is_some() && attempts.len() < WITNESSES {
-        let attempt = runner.attempt("checking a download that differs", Probe::None)?;
-        attempts.push(attempt);
+    let first = |attempt: &Attempt| attempt.differences.first().copied();
+    let mut agreed = first(&runs[0].attempt).filter(|&own| runs.iter().all(|run| first(&run.attempt) == Some(own)));
+    for _ in runs.len()..WITNESSES {
+        if agreed.is_some() && first(&runner.attempt("checking a download that differs", Probe::None)?) != agreed {
+            agreed = None;
+        }
     }
-    if let Some(difference) = agreed(&attempts) {
+    if let Some(difference) = agreed {
         report.finding = Finding::Mismatch(difference.call);
         (report.outcome, report.failed, report.outcomes) =
             (Outcome::Mismatch, report.runs, vec![(Outcome::Mismatch, report.runs)]);
-        report.unable = unfaithful(runner.trace, &report.recorded, CallIndex(u64::MAX))
+        report.unable = doubt::unfaithful(runner.trace, &report.recorded, CallIndex(u64::MAX))
             .map(|why| (Some(difference.call), format!("its download differs, but {why}")));
     }
     Ok(())
@@ -161,27 +149,7 @@ fn judge_downloads(runner: &mut Runner, mut attempts: Vec<Attempt>, report: &mut
 fn judge_failure(runner: &mut Runner, attempt: &Attempt, report: &mut Report) -> Result<()> {
     let trace = runner.trace;
     let is_as_recorded = report.outcome == report.recorded.outcome();
-    let is_cut_short = trace.end.is_none()
-        || trace.marks.iter().any(|mark| matches!(mark, Mark::DataDropped { .. } | Mark::CallsDropped { .. }));
-    let doubt = match attempt.stop {
-        _ if is_as_recorded => None,
-        // What would have ended the wait may lie past the end of the trace.
-        Stop::Hang { overdue, .. }
-            if is_cut_short
-                && overdue.is_none_or(|call| report.recorded.open.iter().any(|open| open.index == call)) =>
-        {
-            Some("the trace stops early, and what would have ended the wait may be missing".into())
-        }
-        Stop::Hang { overdue: None, .. } => Some(match trace.end {
-            Some((_, Ending::Exited(_) | Ending::Executed)) => "the program ended without waiting for that work".into(),
-            _ => "the program was killed before it waited for that work, and might yet have released it".into(),
-        }),
-        Stop::Hang { ref waiting, .. } if let Some(call) = held_back(trace, waiting, attempt.reached)? => {
-            Some(format!("the replay was holding back call {call} of another thread, which might have ended the wait"))
-        }
-        _ => unfaithful(trace, &report.recorded, attempt.reached),
-    };
-    if let Some(doubt) = doubt {
+    if !is_as_recorded && let Some(doubt) = doubt::about(trace, &report.recorded, attempt)? {
         let what = if report.outcome == Outcome::Hang { "the GPU did not finish" } else { "the replay failed" };
         report.unable = Some((None, format!("{what}, but {doubt}")));
         return Ok(());
@@ -202,36 +170,4 @@ fn judge_failure(runner: &mut Runner, attempt: &Attempt, report: &mut Report) ->
     }
     report.finding = Finding::Failed(attempt.stop.clone());
     Ok(())
-}
-
-/// Why a replay up to `reached` may not have done what the program did.
-fn unfaithful(trace: &Trace, recorded: &Recorded, reached: CallIndex) -> Option<String> {
-    let uncaptured =
-        recorded.uncaptured.filter(|&(call, _)| call <= reached).map(|(call, why)| format!("at call {call} {why}"));
-    let reads_any_memory =
-        trace.context.iter().any(|(key, value)| key.ends_with(".pageable_memory_access") && value == "true");
-    let pageable = reads_any_memory
-        .then(|| "the recording's GPU could read memory from malloc, which is not in the trace".to_owned());
-    let unknown = trace
-        .unknown_entry_points
-        .first()
-        .map(|name| format!("the program could call {name}, which offtrace does not record"));
-    uncaptured.or(pageable).or(unknown)
-}
-
-/// A call that a thread which is not waiting would have made next, had the recorded order let it.
-fn held_back(trace: &Trace, waiting: &[CallIndex], reached: CallIndex) -> Result<Option<CallIndex>> {
-    let mut stuck = Vec::new();
-    for call in trace.calls() {
-        let call = call?;
-        stuck.extend(waiting.contains(&call.index).then_some(call.thread));
-        if call.index > reached
-            && !stuck.contains(&call.thread)
-            && call.row.class == Class::Replayed
-            && call.row.verb.is_work()
-        {
-            return Ok(Some(call.index));
-        }
-    }
-    Ok(None)
 }

@@ -32,3 +32,24 @@ fn correct_programs_never_fail() -> Result<()> {
         replays(&recorded(line)?, "--chaos --runs 10 --hang-after 20", expected.clone()).map(drop).context(*line)
     })
 }
+
+#[test]
+fn each_rank_under_mpirun_takes_seeds_of_its_own() -> Result<()> {
+    let gpu = recorded("latent unset")?;
+    let mut mpirun = gpu.command("mpirun");
+    mpirun.args("--allow-run-as-root --oversubscribe --host localhost:3 -n 3 sh -c".split(' '));
+    // A rank that exits with 1 would have the others killed.
+    mpirun.arg(r#""$0" replay run.trace --chaos --json >"$OMPI_COMM_WORLD_RANK.json"; true"#).arg(built::offtrace());
+    let Ok(ran) = run(&mut mpirun) else {
+        skipped("mpirun is not installed");
+        return Ok(());
+    };
+    ran.succeeded()?;
+    for rank in 0..3 {
+        let report: Value = serde_json::from_slice(&fs::read(gpu.path(&format!("{rank}.json")))?)?;
+        let runs = report["runs"].as_u64().context("no runs")?;
+        check(&report, json!({"outcome": "fault", "seed": rank * 1_000_000 + runs}))?;
+        replays(&gpu, &format!("--seed {}", report["seed"]), json!({"outcome": "fault"}))?;
+    }
+    Ok(())
+}

@@ -4,11 +4,16 @@ use crate::prelude::*;
 
 /// The replay's report, in words, on a machine with this knob.
 fn elsewhere(line: &str, knob: &str, value: &str) -> Result<Ran> {
+    moved(line, knob, value)?.offtrace("replay run.trace")
+}
+
+/// A machine with this knob, and with a trace that was recorded without it.
+fn moved(line: &str, knob: &str, value: &str) -> Result<Sandbox> {
     let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_DEVICES", "2");
     gpu.record("", line)?.succeeded()?;
     gpu.set(knob, value);
-    gpu.offtrace("replay run.trace")
+    Ok(gpu)
 }
 
 #[test]
@@ -20,10 +25,20 @@ fn a_machine_that_is_unfit_says_why() -> Result<()> {
         ("steps", "TEST_DRIVER_ARCHITECTURE", "70", "sm_70"),
         ("steps", "TEST_DRIVER_MPS", "1", "--allow-mps"),
     ] {
-        let ran = elsewhere(line, knob, value)?;
+        let gpu = moved(line, knob, value)?;
+        let ran = gpu.offtrace("replay run.trace")?;
         assert_eq!(ran.code(), Some(2), "{ran:?}");
         says(ran.out + &ran.err, why);
+        says(&replays(&gpu, "", json!({"outcome": "not-reproduced", "exit": 2}))?["unable"]["reason"], why);
     }
+    Ok(())
+}
+
+#[test]
+fn a_machine_without_the_sanitizer_says_so() -> Result<()> {
+    let gpu = moved("steps", "PATH", "")?;
+    refuses(&gpu.offtrace("replay run.trace --sanitize")?, "cannot start compute-sanitizer");
+    says(&replays(&gpu, "--sanitize", json!({"exit": 2}))?["unable"]["reason"], "cannot start compute-sanitizer");
     Ok(())
 }
 

@@ -64,6 +64,12 @@ fn a_host_functions_writes_between_two_kernels_are_replayed() -> Result<()> {
 }
 
 #[test]
+fn module_variables_and_memory_that_is_mapped_by_hand_keep_their_contents() -> Result<()> {
+    replays_both_ways(&recorded("index_homes variable")?, fault_in("lookup_position", 1))?;
+    replays_both_ways(&recorded("index_homes expandable")?, fault_in("lookup_beyond", 1))
+}
+
+#[test]
 fn a_driver_older_than_12_4_records_the_parameters_that_the_image_declares() -> Result<()> {
     let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_VERSION", "12020");

@@ -95,6 +95,25 @@ fn a_fault_that_may_come_from_another_processs_memory_is_not_laid_on_the_program
 }
 
 #[test]
+fn a_fault_that_comes_from_a_write_to_unwatched_memory_is_not_laid_on_the_program() -> Result<()> {
+    let gpu = gpu()?;
+    gpu.record("", "unwatched")?.succeeded()?;
+    gives_no_verdict(&gpu, "", "more host memory than offtrace follows")
+}
+
+#[test]
+fn a_hang_while_another_threads_work_is_held_back_is_not_laid_on_the_program() -> Result<()> {
+    let stuck = |line| {
+        let mut gpu = recorded(line)?;
+        gpu.set("TEST_DRIVER_HANG", "cuStreamSynchronize");
+        anyhow::Ok(gpu)
+    };
+    gives_no_verdict(&stuck("threads 2 2")?, "--hang-after 1", "holding back call")?;
+    says(stuck("threads 0 2")?.offtrace("replay run.trace --hang-after 1")?.out, "hang: cuStreamSynchronize");
+    Ok(())
+}
+
+#[test]
 fn a_fault_that_may_come_from_malloc_memory_is_not_laid_on_the_program() -> Result<()> {
     let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_PAGEABLE", "1");

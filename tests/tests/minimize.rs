@@ -72,6 +72,40 @@ fn pointers_in_memory_are_followed_and_the_page_that_matters_is_found() -> Resul
 }
 
 #[test]
+fn the_snapshot_holds_an_index_in_any_kind_of_memory() -> Result<()> {
+    let homes =
+        [("pinned", "lookup"), ("staged", "lookup"), ("variable", "lookup_position"), ("expandable", "lookup_beyond")];
+    for (home, kernel) in homes {
+        let gpu = recorded("", &format!("index_homes {home}"))?;
+        let (printed, calls) = shrink(&gpu).context(home)?;
+        assert!(count(&calls, "cuLaunch") == 1 && calls.len() <= 20, "{home}: {printed}");
+        faults_in(&gpu, kernel).and_then(|()| program_ends(&gpu, "small.trace", FAULT, 1)).context(home)?;
+        fs::remove_dir_all(gpu.path("out"))?;
+        program_ends(&gpu, "run.trace", FAULT, 1).context(home)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_writers_of_a_variable_that_no_call_names_are_kept() -> Result<()> {
+    let gpu = recorded("", "index_homes hidden")?;
+    assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 101);
+    faults_in(&gpu, "lookup_position")
+}
+
+#[test]
+fn a_failure_that_comes_and_goes_shrinks_all_the_same() -> Result<()> {
+    let gpu = recorded("--until-failure 40", "index_homes flaky")?;
+    // Whether its first replay fails is luck, and either must do.
+    for _ in 0..4 {
+        assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 1);
+        check(&gpu.replay("small.trace")?, json!({"outcome": "fault", "culprit": {"kernel": "lookup_sometimes"}}))?;
+        fs::remove_file(gpu.path("small.trace"))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_race_is_found_in_a_passing_trace_and_kept_with_its_perturbation() -> Result<()> {
     let gpu = recorded("", "bad_index race")?;
     check(&gpu.replay("run.trace")?, json!({"recorded": "clean", "outcome": "clean"}))?;

@@ -1,6 +1,6 @@
 //! A replay's report for scripts.
 
-use crate::describe;
+use analysis::words;
 use format::Trace;
 use replayer::{Culprit, Finding, Report, Stop};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ pub fn report(trace: &Trace, report: &Report) -> Value {
     let (error, call) = match report.finding {
         Finding::Failed(Stop::Fault { status, call }) => (Some(status.to_string()), call),
         Finding::Failed(Stop::Error { status, call }) => (Some(status.to_string()), Some(call)),
-        Finding::Failed(Stop::Crash { signal, call }) => (Some(describe::signal(signal)), call),
+        Finding::Failed(Stop::Crash { signal, call }) => (Some(words::signal(signal)), call),
         Finding::Failed(Stop::Hang { overdue, .. }) => (None, overdue),
         Finding::Mismatch(call) => (None, Some(call)),
         _ => (None, None),
@@ -38,7 +38,7 @@ pub fn report(trace: &Trace, report: &Report) -> Value {
         "placed": report.placed,
         "fell_back": report.recorded.fallbacks.as_ref().map_or(0, |(_, count)| *count),
         "truncated": trace.truncated,
-        "notes": describe::limits(trace).iter().chain(&describe::fallbacks(trace, &report.recorded)).chain(&report.remarks).collect::<Vec<_>>(),
+        "notes": super::notes(trace, report).collect::<Vec<_>>(),
     })
 }
 

@@ -1,14 +1,16 @@
 //! `offtrace replay`.
 
 mod cause;
+mod culprit;
 mod json;
 mod prose;
 
-use anyhow::{Context, Result, bail};
+use crate::describe;
+use crate::explain::page::Page;
+use anyhow::{Context, Result};
 use format::{Timings, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
-use replayer::{Options, Progress};
-use std::io::Write;
+use replayer::{Options, Progress, Report};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -55,11 +57,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         chaos: arguments.chaos,
         seed: arguments.seed,
         sanitize: arguments.sanitize,
-        rank: channel::variable::RANK
-            .iter()
-            .find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok())
-            .unwrap_or(0)
-            .into(),
+        rank: rank().unwrap_or(0).into(),
         timings: arguments.timings,
         runs: arguments.runs,
         hang_after: arguments.hang_after,
@@ -67,10 +65,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         allow_mps: arguments.allow_mps,
     };
     crate::with_trace(path, |trace| {
-        let mut report = replayer::replay(path, trace, &options, &mut progress(trace.call_count()))?;
-        if let Some((None, reason)) = report.unable.as_ref().filter(|_| !report.has_started) {
-            bail!("cannot replay {}: {reason}", path.display());
-        }
+        let refusal = format!("cannot replay {}", path.display());
+        let mut report = replayer::replay(path, trace, &options, &mut progress(trace.call_count()))
+            .with_context(|| refusal.clone())?;
         if let Some(timings) = &report.timings {
             let saved = save_timings(path, trace, timings)?;
             report.remarks.push(format!(
@@ -79,15 +76,26 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 saved.display()
             ));
         }
-        let text = if arguments.json {
-            format::text::safe_json(format!("{}\n", json::report(trace, &report)))
-        } else {
-            prose::report(path, trace, &report)
-        };
-        // The verdict is in the exit status even if nobody reads the report to its end.
-        _ = std::io::stdout().write_all(text.as_bytes());
+        let unfit = report.unable.as_ref().filter(|_| !report.has_started);
+        unfit.iter().for_each(|(_, reason)| crate::say(&format!("{refusal}: {reason}")));
+        if arguments.json {
+            Page::json(&json::report(trace, &report)).print();
+        } else if unfit.is_none() {
+            prose::report(path, trace, &report).print();
+        }
         Ok(report.exit_code())
     })
+}
+
+/// The trace's limits, and how this machine differs from the one that recorded it.
+fn notes(trace: &Trace, report: &Report) -> impl Iterator<Item = String> {
+    let limits = describe::limits(trace).into_iter();
+    limits.chain(describe::fallbacks(trace, &report.recorded)).chain(report.remarks.iter().cloned())
+}
+
+/// This process's place in a parallel job.
+fn rank() -> Option<u32> {
+    channel::variable::RANK.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
 
 fn save_timings(path: &Path, trace: &Trace, timings: &Timings) -> Result<PathBuf> {

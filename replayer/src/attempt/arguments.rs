@@ -4,13 +4,12 @@
 //! of ours that is as long as the driver will take it to be.
 #![allow(unsafe_code)]
 
-use super::Shared;
-use super::host::Staging;
+use super::staging::Staging;
+use super::{Shared, callbacks};
 use crate::plan::Stop;
 use calls::capture::{self, Link, MAX_POINTEE, Memory, Phase};
 use calls::content::Content;
 use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE};
-use calls::notes::Note;
 use calls::shape::{Count, Flow, Place, Role};
 use calls::{Status, Value};
 use driver::Driver;
@@ -116,7 +115,7 @@ impl Builder<'_> {
                         .fail(format!("it takes a {kind:?} ({}) that no recorded call returned", value.handle()));
                 }
             },
-            Role::Callback => super::callbacks::entry(self.call.row),
+            Role::Callback => callbacks::entry(self.call.row),
             Role::Pointer { flow, count, ref to } => {
                 let len = self.count(count, parent).saturating_mul(to.size);
                 match flow {
@@ -146,15 +145,7 @@ impl Builder<'_> {
             match value.shape.role {
                 Role::Int { .. } => {}
                 _ if field.result => self.out.set(value.at, value.shape.size.min(8), 0),
-                _ if field.name == "userData" => {
-                    let ticket = self
-                        .call
-                        .body
-                        .notes
-                        .iter()
-                        .find_map(|note| if let Note::Callback(ticket) = note { Some(*ticket) } else { None });
-                    self.out.set(value.at, 8, self.shared.callbacks.data(self.shared, ticket));
-                }
+                _ if field.name == "userData" => self.out.set(value.at, 8, callbacks::data(self.shared, self.call)),
                 _ => self.value(value, parent)?,
             }
         }

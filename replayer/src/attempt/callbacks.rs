@@ -3,12 +3,12 @@
 //! The driver runs a stand-in where the program's function was. The recorded run of that function is a call of the
 //! driver's callback thread, and that call's worker meets the stand-in, so that later calls come after both.
 
-use super::host::Staging;
 use super::job::Job;
+use super::staging::Staging;
 use super::{Shared, end, writes};
 use crate::board::Seat;
 use crate::plan::Stop;
-use calls::notes::Ticket;
+use calls::notes::{Note, Ticket};
 use calls::{CallIndex, Row};
 use format::Call;
 use parking_lot::{Condvar, Mutex};
@@ -70,11 +70,17 @@ pub fn entry(row: &Row) -> u64 {
     }
 }
 
-impl Callbacks {
-    pub(super) fn data(&self, shared: &'static Shared, ticket: Option<Ticket>) -> u64 {
-        Box::into_raw(Box::new(Data(shared, ticket))) as u64
-    }
+/// The ticket of the host function that a call hands to the driver.
+pub fn ticket(call: &Call) -> Option<Ticket> {
+    call.body.notes.iter().find_map(|note| if let Note::Callback(ticket) = note { Some(*ticket) } else { None })
+}
 
+/// The `userData` that goes with the stand-in. The driver may use it for as long as the process lives.
+pub(super) fn data(shared: &'static Shared, call: &Call) -> u64 {
+    Box::into_raw(Box::new(Data(shared, ticket(call)))) as u64
+}
+
+impl Callbacks {
     fn stand_in(&self, shared: &Shared, ticket: Option<Ticket>) {
         let Some(ticket) = ticket else { return };
         let (survey, mut state) = (shared.survey.wait(), self.state.lock());

@@ -6,7 +6,6 @@ use super::turns::Counter;
 use super::worker::Worker;
 use crate::plan::Stop;
 use analysis::Model;
-use calls::notes::Note;
 use calls::{CallIndex, Status, ThreadId};
 use format::Call;
 use rustc_hash::FxHashMap;
@@ -77,7 +76,7 @@ impl Dispatcher {
     fn dispatch(&mut self, mut job: Job) -> Result<(), Stop> {
         let Call { thread, start_ns, end_ns, .. } = job.call;
         // A host function's stand-in needs the survey, and waiting for that must not count as a hang.
-        if job.call.body.notes.iter().any(|note| matches!(note, Note::Callback(_))) {
+        if super::callbacks::ticket(&job.call).is_some() {
             self.shared.survey.wait();
         }
         while let Some(entry) = self.returning.first_entry().filter(|entry| entry.key().0 <= start_ns) {

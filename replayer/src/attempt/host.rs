@@ -2,15 +2,12 @@
 //! seen the driver do so.
 //!
 //! Pinned and managed memory is at its recorded address because allocations are. Registered memory, and pageable memory
-//! that a graph copies, is mapped at its recorded address. Other pageable memory is staged in a buffer for each call.
+//! that a graph copies, is mapped at its recorded address. Other pageable memory is [staged](super::staging).
 #![allow(unsafe_code)]
 
-use super::Shared;
-use super::job::Job;
+use super::staging::Staging;
 use crate::plan::Stop;
-use calls::notes::Note;
-use calls::op::{Declared, Op, Side, Space, Verb, Work};
-use calls::order::Residence;
+use calls::op::{Op, Space};
 use calls::{Address, Region, Status};
 use format::Call;
 use parking_lot::RwLock;
@@ -26,22 +23,16 @@ pub struct Host {
     shared: RwLock<BTreeMap<u64, u64>>,
     /// Likewise for the pages that we have mapped at recorded addresses. They stay for good.
     mapped: RwLock<BTreeMap<u64, u64>>,
-    /// Module variables in a placed replay, and OpenMP device memory: the end and the present address of each, by its recorded start.
+    /// Module variables in a placed replay, and OpenMP device memory:
+    /// the end and the present address of each, by its recorded start.
     relocated: RwLock<BTreeMap<u64, (u64, u64)>>,
     has_relocated: AtomicBool,
 }
 
 /// Private memory that is backed only where it is touched.
-struct Buffer {
+pub struct Buffer {
     start: u64,
     len: u64,
-}
-
-/// One worker's stand-ins for the pageable memory of its current call.
-#[derive(Default)]
-pub struct Staging {
-    sides: Vec<(Side, Buffer)>,
-    spare: Vec<Buffer>,
 }
 
 fn map(hint: u64, len: u64, flags: MapFlags) -> Option<Buffer> {
@@ -49,6 +40,20 @@ fn map(hint: u64, len: u64, flags: MapFlags) -> Option<Buffer> {
     // SAFETY: it replaces no mapping.
     let start = unsafe { mmap_anonymous(hint as _, len as usize, ProtFlags::READ | ProtFlags::WRITE, flags) };
     start.ok().map(|start| Buffer { start: start as u64, len })
+}
+
+impl Buffer {
+    pub fn new(len: u64) -> Option<Buffer> {
+        map(0, len, MapFlags::empty())
+    }
+
+    pub fn start(&self) -> Address {
+        Address(self.start)
+    }
+
+    pub fn holds(&self, len: u64) -> bool {
+        self.len >= len
+    }
 }
 
 impl Drop for Buffer {
@@ -68,7 +73,7 @@ fn covers(ranges: &BTreeMap<u64, u64>, range: &Range<u64>) -> bool {
 }
 
 impl Host {
-    /// Prepares for a call: maps the memory that it registers, or forgets the memory that it frees.
+    /// Maps the memory that a call is about to register.
     pub fn before(&self, call: &Call, op: &Op) -> Result<(), Stop> {
         match *op {
             Op::Alloc { space: Space::Registered, region } if call.body.result.is_none_or(Status::is_ok) => {
@@ -133,6 +138,11 @@ impl Host {
         self.relocated.write().remove(&start.0);
     }
 
+    /// Whether an address is in pinned, registered or managed memory.
+    pub fn is_shared(&self, address: Address) -> bool {
+        covers(&self.shared.read(), &(address.0..address.offset(1).0))
+    }
+
     pub fn is_relocated(&self, start: Address) -> bool {
         self.relocated.read().contains_key(&start.0)
     }
@@ -178,8 +188,8 @@ impl Host {
         work: impl FnOnce(&mut dyn Iterator<Item = &mut [u8]>) -> T,
     ) -> Option<T> {
         let (span, shared) = (region.span(), self.shared.read());
-        let start = match staging.sides.iter().find(|(side, _)| side.region == region) {
-            Some((side, buffer)) => Address(buffer.start + (region.start.0 - side.pointer.0)),
+        let start = match staging.find(region) {
+            Some(start) => start,
             None if covers(&shared, &span) || covers(&self.mapped.read(), &span) => self.live_address(region.start),
             None => return None,
         };
@@ -188,64 +198,5 @@ impl Host {
             std::slice::from_raw_parts_mut(run.start as *mut u8, (run.end - run.start) as usize)
         };
         Some(work(&mut Region { start, ..region }.runs().filter(|run| !run.is_empty()).map(lend)))
-    }
-}
-
-impl Staging {
-    /// Finds memory for each pageable side of the call's copy.
-    pub(super) fn prepare(&mut self, shared: &Shared, job: &Job, op: &Op) -> Result<(), Stop> {
-        if !self.sides.is_empty() {
-            self.spare.extend(self.sides.drain(..).map(|(_, buffer)| buffer));
-            self.spare.truncate(2);
-        }
-        let Some(Work::Copy(transfers)) = op.work() else { return Ok(()) };
-        let (host, call) = (&shared.host, &job.call);
-        for side in transfers.iter().flat_map(|transfer| [transfer.from, transfer.to]).flatten() {
-            let span = side.pointer.0..side.region.span().end;
-            if side.declared == Declared::Device
-                || side.region.bytes() == 0
-                || covers(&host.shared.read(), &(side.region.start.0..side.region.start.offset(1).0))
-            {
-                continue;
-            }
-            if shared.driver.residence(host.live_address(side.region.start)) != Residence::Pageable {
-                continue;
-            }
-            let has_host_note = |note: &Note| matches!(note, Note::Upload { region, .. } | Note::Download { region, .. } if *region == side.region);
-            if job.is_captured || matches!(op, Op::Graph(_)) || call.row.verb == Verb::CopyBatch {
-                // These are read and written after the call has returned.
-                host.map_as_recorded(call, side.region.span())?;
-            } else if side.declared == Declared::Unified
-                && call.succeeded()
-                && !call.body.notes.iter().any(has_host_note)
-            {
-                return Err(Stop::unable(
-                    call.index,
-                    format!("it copies memory at {} that no recorded call allocated", side.pointer),
-                ));
-            } else {
-                let len = span.end - span.start;
-                let spare = self
-                    .spare
-                    .iter()
-                    .position(|buffer| buffer.len >= len)
-                    .map(|position| self.spare.swap_remove(position));
-                match spare.or_else(|| map(0, len, MapFlags::empty())) {
-                    Some(buffer) => self.sides.push((side, buffer)),
-                    None => {
-                        return Err(Stop::unable(
-                            call.index,
-                            format!("this machine cannot map {} for it", format::text::size(len)),
-                        ));
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Where in the call's arguments each staged pointer lies, and its new value.
-    pub fn pointers(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.sides.iter().map(|(side, buffer)| (side.slot, buffer.start))
     }
 }

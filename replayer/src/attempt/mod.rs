@@ -11,6 +11,7 @@ mod markers;
 mod nudges;
 mod offload;
 mod placed;
+mod staging;
 mod stopwatch;
 mod survey;
 mod turns;
@@ -18,7 +19,7 @@ mod worker;
 mod writes;
 
 use crate::board::{Board, Mapped, Seat};
-use crate::plan::{Message, Plan, Probe, Stop};
+use crate::plan::{Message, Plan, Probe, Stop, file};
 use anyhow::Result;
 use driver::Driver;
 use format::{Call, Trace};
@@ -57,7 +58,7 @@ static MUST_EXIT: AtomicBool = AtomicBool::new(false);
 /// The whole life of an attempt's process. Its standard input is the board, and `plan` is what the supervisor wrote.
 pub fn main(plan: &str) -> Result<()> {
     let mut plan: Plan = serde_json::from_str(plan)?;
-    plan.nudges = serde_json::from_slice(&std::fs::read(plan.nudges_file())?)?;
+    plan.nudges = serde_json::from_slice(&std::fs::read(plan.file(file::NUDGES))?)?;
     MUST_EXIT.store(plan.probe == Probe::Sanitizer, Relaxed);
     let board: &'static Board = Box::leak(Box::new(Mapped::open(std::io::stdin())?));
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;

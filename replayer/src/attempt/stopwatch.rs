@@ -1,6 +1,7 @@
 //! Times each piece of work with a pair of events around it.
 
 use super::Shared;
+use crate::plan::file::DURATIONS;
 use calls::cuda::id;
 use calls::{CallIndex, Status};
 use std::collections::VecDeque;
@@ -50,7 +51,7 @@ impl Stopwatch {
             self.running.pop_front();
         }
         if !self.measured.is_empty() {
-            let file = std::fs::File::options().append(true).create(true).open(shared.plan.durations());
+            let file = std::fs::File::options().append(true).create(true).open(shared.plan.file(DURATIONS));
             _ = file.and_then(|mut file| file.write_all(&std::mem::take(&mut self.measured)));
         }
     }

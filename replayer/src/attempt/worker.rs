@@ -1,8 +1,8 @@
 //! Makes one recorded thread's calls.
 
 use super::arguments::Arguments;
-use super::host::Staging;
 use super::job::Job;
+use super::staging::Staging;
 use super::stopwatch::Stopwatch;
 use super::turns::Counter;
 use super::{Shared, end, machine};

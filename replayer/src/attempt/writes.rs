@@ -1,7 +1,7 @@
 //! Repeats the host's writes to memory that the GPU reads, at the right moments, and compares downloads.
 
-use super::host::Staging;
 use super::job::Job;
+use super::staging::Staging;
 use super::{Shared, end};
 use crate::board::Difference;
 use crate::plan::Stop;
@@ -21,6 +21,7 @@ use zerocopy::FromBytes;
 /// A kernel that may have made a write gets twice its recorded time to make it again, and this much more.
 const GRACE: Duration = Duration::from_millis(5);
 const PAUSE: Duration = Duration::from_micros(100);
+/// Only so many of the latest issues are remembered.
 const MAX_ISSUES: usize = 1 << 20;
 
 /// A call that queued work on host memory.
@@ -48,7 +49,7 @@ fn late_writes(call: &Call, during: bool) -> impl Iterator<Item = &LateWrite> {
 }
 
 /// Whether the host wrote to the GPU's memory while this call was under way.
-pub fn has_writes_during(call: &Call) -> bool {
+fn has_writes_during(call: &Call) -> bool {
     late_writes(call, true).next().is_some()
 }
 
@@ -83,13 +84,10 @@ impl Writes {
         if has_writes_during(call) && call.row.id != calls::CallId::HOST_FUNCTION {
             static HELPER: Once = Once::new();
             HELPER.call_once(|| _ = std::thread::spawn(move || self.help_waits(shared)));
-            self.waits.lock().push((
-                Instant::now()
-                    + ((Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience
-                        + Duration::from_nanos(shared.nudges.delay_ns))
-                    .min(Duration::from_nanos(job.budget_ns / 2)),
-                call.clone(),
-            ));
+            let patience = (Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience;
+            let patience = patience + Duration::from_nanos(shared.nudges.delay_ns);
+            let due = Instant::now() + patience.min(Duration::from_nanos(job.budget_ns / 2));
+            self.waits.lock().push((due, call.clone()));
         }
         Ok(())
     }

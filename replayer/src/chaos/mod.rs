@@ -10,10 +10,10 @@ use races::Targets;
 use serde::{Deserialize, Serialize};
 
 /// The context key under which a trace carries nudges, as JSON.
-pub const NUDGES: &str = "replay.nudges";
+pub(crate) const NUDGES: &str = "replay.nudges";
 
 /// No nudge lasts longer, whatever a trace says.
-pub(crate) const LONGEST_NS: u64 = 2_000_000_000;
+const LONGEST_NS: u64 = 2_000_000_000;
 
 /// How long a nudge lasts, and how many of that length one run may have.
 const LENGTHS: [(u64, usize); 4] = [(3_000_000, 32), (15_000_000, 16), (60_000_000, 6), (250_000_000, 2)];

@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 const KINDS: usize = 4096;
 const INSTANCES: usize = 32;
 const CALLS: usize = 4096;
+/// Addresses whose work has finished are forgotten once this many are known.
+const ADDRESSES: usize = 1 << 16;
 
 /// Races of one kind: between the same two places in the program.
 type Kind = Vec<(CallIndex, CallIndex)>;
@@ -63,6 +65,7 @@ fn each_race(
     let mut model = Model::default();
     // The latest use from each stream, by address (true) or by the start of the allocation (false).
     let mut latest: FxHashMap<(u64, bool), Vec<Use>> = FxHashMap::default();
+    let mut most = ADDRESSES;
     for call in trace.calls() {
         let call = call?;
         let step = model.step(&call);
@@ -89,6 +92,10 @@ fn each_race(
                 uses.push(own);
             }
         }
+        if latest.len() > most {
+            latest.retain(|_, uses| uses.iter().any(|other| !model.order.is_finished(other.stamp)));
+            most = ADDRESSES.max(2 * latest.len());
+        }
     }
     Ok(())
 }
@@ -96,12 +103,7 @@ fn each_race(
 fn touched(op: &Op) -> Vec<Address> {
     match (op, op.work()) {
         (_, Some(Work::Kernel(launch))) => launch.words().map(Address).collect(),
-        (_, Some(Work::Copy(transfers))) => transfers
-            .iter()
-            .flat_map(|transfer| [transfer.from, transfer.to])
-            .flatten()
-            .map(|side| side.region.start)
-            .collect(),
+        (_, Some(Work::Copy(_))) => op.sides().map(|side| side.region.start).collect(),
         (_, Some(Work::Fill(region))) => vec![region.start],
         (_, Some(Work::Words(addresses))) => addresses.clone(),
         (&Op::Free(address), _) => vec![address],

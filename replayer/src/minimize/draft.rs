@@ -7,7 +7,7 @@ use calls::content::{Content, Digest};
 use calls::cuda::id;
 use calls::notes::{Fact, Note};
 use calls::op::{Op, Verb, Work};
-use calls::{CallIndex, Handle, ThreadId};
+use calls::{CallIndex, Handle, KernelId, StackId, ThreadId};
 use format::{Batch, Call, Ending, Entry, Mark, Trace, Waiting, Writer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fs::File;
@@ -19,6 +19,8 @@ const TICK_NS: u64 = 1000;
 /// Calls keep their original indices until they are written, so that nudges can name them.
 #[derive(Default)]
 pub struct Draft {
+    /// So many of the original's first calls come before `calls`, unchanged. They are read only to be written.
+    lead: u64,
     pub calls: Vec<Call>,
     pub nudges: Vec<Nudge>,
     pub is_placed: bool,
@@ -58,7 +60,40 @@ fn image(call: &Call) -> Option<Content> {
     if let Op::Load { image, .. } = call.view().op() { Content::decode_image(image.pointee()) } else { None }
 }
 
+/// What some calls refer to.
+#[derive(Default)]
+struct Used {
+    pieces: FxHashSet<Digest>,
+    stacks: FxHashSet<StackId>,
+    threads: FxHashSet<ThreadId>,
+    kernels: FxHashSet<KernelId>,
+}
+
+impl Used {
+    /// Returns the pieces that no earlier call refers to.
+    fn add(&mut self, call: &Call) -> Vec<Digest> {
+        self.stacks.insert(call.body.stack);
+        self.threads.insert(call.thread);
+        self.kernels.extend(match call.view().op().work() {
+            Some(Work::Kernel(launch)) => Some(launch.kernel),
+            _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
+        });
+        let image = image(call);
+        let pieces = data(call).chain(&image).flat_map(Content::digests);
+        pieces.copied().filter(|&digest| self.pieces.insert(digest)).collect()
+    }
+}
+
 impl Draft {
+    /// Starts with the original's calls before `cut`, the last of which to return does so at `now_ns`.
+    pub fn up_to(cut: CallIndex, now_ns: u64) -> Draft {
+        Draft { lead: cut.0, now_ns, ..Draft::default() }
+    }
+
+    pub fn call_count(&self) -> u64 {
+        self.lead + self.calls.len() as u64
+    }
+
     /// Adds a call that overlaps those around it as it did when recorded.
     pub fn push_timed(&mut self, mut call: Call, context: Handle) {
         if call.index == NEW {
@@ -116,36 +151,28 @@ impl Draft {
 
     /// Writes the calls, with only as much of `source` as they refer to.
     pub fn write(&self, source: &Trace, file: File) -> Result<()> {
-        let (mut writer, mut written) = (Writer::new(file)?, FxHashSet::default());
-        for content in self.calls.iter().flat_map(|call| data(call).cloned().chain(image(call))) {
-            for &digest in content.digests().iter().filter(|&&digest| written.insert(digest)) {
+        let (mut writer, mut used, mut batch) = (Writer::new(file)?, Used::default(), Batch::default());
+        let calls = source.calls().take(self.lead as usize).chain(self.calls.iter().cloned().map(Ok));
+        for (index, call) in (0..).zip(calls) {
+            let call = call?;
+            for digest in used.add(&call) {
                 match self.pieces.get(&digest) {
                     Some(piece) => writer.piece(digest, piece, true)?,
                     None => source.piece(digest)?.map_or(Ok(()), |piece| writer.piece(digest, &piece, true))?,
                 }
             }
-        }
-        self.entries(source)?.into_iter().for_each(|entry| writer.entry(entry));
-        for (first, calls) in (0..).step_by(BATCH).zip(self.calls.chunks(BATCH)) {
-            let mut batch = Batch::default();
-            for (index, call) in (first..).zip(calls) {
-                batch.push(CallIndex(index), call.thread, call.start_ns, call.end_ns, &call.body);
+            batch.push(CallIndex(index), call.thread, call.start_ns, call.end_ns, &call.body);
+            if batch.len() == BATCH {
+                writer.batch(&std::mem::take(&mut batch))?;
+                writer.commit()?;
             }
-            writer.batch(&batch)?;
-            writer.commit()?;
         }
-        self.ending().into_iter().for_each(|entry| writer.entry(entry));
+        writer.batch(&batch)?;
+        self.entries(source, &used)?.into_iter().chain(self.ending()).for_each(|entry| writer.entry(entry));
         Ok(writer.finish()?)
     }
 
-    fn entries(&self, source: &Trace) -> Result<Vec<Entry>> {
-        let stacks: FxHashSet<_> = self.calls.iter().map(|call| call.body.stack).collect();
-        let threads: FxHashSet<_> = self.calls.iter().map(|call| call.thread).collect();
-        let kernel = |call: &Call| match call.view().op().work() {
-            Some(Work::Kernel(launch)) => Some(launch.kernel),
-            _ => call.view().construct()?.region.map(|region| region.kernel),
-        };
-        let kernels: FxHashSet<_> = self.calls.iter().filter_map(kernel).collect();
+    fn entries(&self, source: &Trace, Used { stacks, threads, kernels, .. }: &Used) -> Result<Vec<Entry>> {
         let mut entries = source.entries();
         entries.retain(|entry| match entry {
             Entry::Fact(Fact::Context { key, .. }) => !key.starts_with("replay."),
@@ -166,13 +193,13 @@ impl Draft {
         }
         let mut say = |key: &str, value| entries.push(Entry::Fact(Fact::Context { key: key.into(), value }));
         if !nudges.is_empty() {
-            say(crate::NUDGES, serde_json::to_string(&nudges)?);
+            say(crate::chaos::NUDGES, serde_json::to_string(&nudges)?);
         }
         if let Some((_, waited_ns)) = self.hang {
             say("hang_after_ns", waited_ns.to_string());
         }
         if self.is_placed {
-            say(super::PLACED, true.to_string());
+            say(crate::runner::PLACED, true.to_string());
         }
         Ok(entries)
     }

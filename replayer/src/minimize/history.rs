@@ -1,6 +1,7 @@
 //! The calls that a replay acts on, each with the earlier calls that it cannot do without.
 
 use super::synthetic::{self, NEW, edit};
+use super::target::Target;
 use analysis::Model;
 use anyhow::Result;
 use calls::cuda::{Kind, id};
@@ -27,11 +28,15 @@ pub struct Step {
     pub needs: Vec<usize>,
     /// The later steps that changed what it made.
     amendments: Vec<usize>,
+    /// The first launch that needed it.
+    pub first_launch: Option<CallIndex>,
 }
 
 #[derive(Default)]
 pub struct History {
     pub steps: Vec<Step>,
+    /// No window starts before this step. Of the calls before it, only those that make or change something are kept.
+    pub earliest: usize,
     /// The steps that set up the driver or a whole context.
     settings: Vec<usize>,
     makers: FxHashMap<(Kind, Handle), usize>,
@@ -77,16 +82,14 @@ pub fn addresses(call: &Call) -> Vec<u64> {
 }
 
 impl History {
-    /// `failed` is a call to keep even though it failed, or only asks a question.
-    pub fn read(trace: &Trace, failed: &[CallIndex]) -> Result<History> {
+    pub fn read(trace: &Trace, target: &Target) -> Result<History> {
         let (mut history, mut model) = (History::default(), Model::default());
         let (mut context, mut capture) = (Handle(0), Vec::new());
         let exit_ns = trace.exit_ns().unwrap_or(u64::MAX);
-        for call in trace.calls() {
+        for call in trace.calls().take(target.reach.end as usize) {
             let call = call?;
             model.catch_up(call.start_ns);
-            let is_quiet = !model.order.is_capturing()
-                && model.order.unfinished(None).stamps().iter().all(|&stamp| model.order.is_finished(stamp));
+            let is_quiet = !model.order.is_capturing() && model.order.unfinished(None).stamps().is_empty();
             let placement = model.step(&call).placement;
             // A thread may have got its context through a private interface.
             context = Some(model.order.context(call.thread)).filter(|own| own.0 != 0).unwrap_or(context);
@@ -98,6 +101,7 @@ impl History {
                 is_quiet,
                 needs: Vec::new(),
                 amendments: Vec::new(),
+                first_launch: None,
             };
             let retained = match call.view().op() {
                 Op::RetainPrimary { context, device } if call.succeeded() => {
@@ -120,7 +124,7 @@ impl History {
                 }
             }
             let is_late = call.start_ns >= exit_ns && !call.row.verb.is_work() && !call.succeeded();
-            if !failed.contains(&call.index) && (is_late || !matters(&call)) {
+            if !target.essential.contains(&call.index) && (is_late || !matters(&call)) {
                 continue;
             }
             let is_captured = matches!(placement, Placement::Captured(_))
@@ -128,13 +132,16 @@ impl History {
             let needs_context = !matches!(call.row.verb, Verb::Init | Verb::CreateContext | Verb::HostFunction);
             let (at, verb, position) = (call.index, call.row.verb, history.steps.len());
             history.add(step(tidy(call), at, if needs_context { context } else { Handle(0) }));
-            if verb == Verb::EndCapture {
+            if at.0 < target.reach.start && !is_captured && only_runs_or_orders(verb) {
+                history.steps.pop();
+            } else if verb == Verb::EndCapture {
                 history.steps[position].needs.extend(&capture);
                 capture.retain(|_| model.order.is_capturing());
             } else if is_captured {
                 capture.push(position);
             }
         }
+        history.earliest = history.steps.partition_point(|step| step.at.0 < target.reach.start);
         Ok(history)
     }
 
@@ -153,6 +160,10 @@ impl History {
             if !(name.contains("Get") && self.makers.get(&handle).is_some_and(is_same)) {
                 self.makers.insert(handle, position);
             }
+        }
+
+        for &maker in step.needs.iter().filter(|_| verb == Verb::Launch) {
+            self.steps[maker].first_launch.get_or_insert(step.at);
         }
 
         let edits_graph = name.starts_with("cuGraph")
@@ -208,6 +219,11 @@ impl History {
         };
         changes.iter().rev().copied().filter(|&position| position < end).filter(is_live).collect()
     }
+}
+
+/// No later call can need such a call, once a snapshot has replaced its effect.
+fn only_runs_or_orders(verb: Verb) -> bool {
+    verb.is_work() || verb.is_wait() || matches!(verb, Verb::Record | Verb::HoldStream | Verb::HostFunction)
 }
 
 fn matters(call: &Call) -> bool {

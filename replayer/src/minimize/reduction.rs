@@ -1,7 +1,7 @@
 //! One way to make the trace smaller: some set-up, a snapshot, and the calls that are kept as they were.
 
 use super::draft::Draft;
-use super::history::{History, addresses};
+use super::history::{History, Step, addresses};
 use super::snapshot::{Page, Snapshot};
 use super::synthetic::{self, edit};
 use super::target::Target;
@@ -91,13 +91,11 @@ impl Reduction<'_> {
     /// Loads the kernels that had run before the cut. A first launch may wait for the device, which hides races.
     fn loads(&self) -> Vec<(Call, Handle)> {
         let steps = &self.history.steps;
-        let launches = |&position: &usize| steps[position].call.row.verb == Verb::Launch;
-        let kept: Vec<usize> = self.active.iter().copied().filter(launches).collect();
-        let earlier: BTreeSet<usize> =
-            (0..self.stretch.start).filter(launches).flat_map(|own| steps[own].needs.iter().copied()).collect();
+        let has_run = |maker: &&Step| maker.first_launch.is_some_and(|at| at < steps[self.stretch.start].at);
+        let launches = self.active.iter().map(|&own| &steps[own]).filter(|step| step.call.row.verb == Verb::Launch);
         let mut kernels = BTreeSet::new();
-        for step in kept.iter().map(|&position| &steps[position]).filter(|_| self.active.len() > 1) {
-            for maker in step.needs.iter().filter(|maker| earlier.contains(maker)).map(|&maker| &steps[maker].call) {
+        for step in launches.filter(|_| self.active.len() > 1) {
+            for Step { call: maker, .. } in step.needs.iter().map(|&maker| &steps[maker]).filter(has_run) {
                 if let (Op::GetFunction { function, .. }, id::cuLibraryGetKernel) = (maker.view().op(), maker.row.id) {
                     kernels.insert((function, step.context));
                 }

@@ -1,9 +1,8 @@
 //! What memory held at one moment of a replay. It stands in for all the calls that wrote it.
 
-use super::Bench;
+use super::bench::Bench;
 use super::draft::Draft;
 use super::synthetic;
-use crate::Stop;
 use analysis::{Allocation, Model};
 use anyhow::{Context, Result};
 use calls::op::Space;
@@ -34,11 +33,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// Replays the calls before `cut`, and reads all that `roots` lead to. `None` if that work fails or never ends.
     pub(super) fn take(bench: &mut Bench, cut: CallIndex, roots: &[u64]) -> Result<Option<Snapshot>> {
-        let (mut model, mut prefix) = (Model::default(), Vec::new());
+        let (mut model, mut now_ns) = (Model::default(), 0);
         for call in bench.trace.calls().take(cut.0 as usize) {
             let call = call?;
             model.step(&call);
-            prefix.push(call);
+            now_ns = now_ns.max(call.end_ns.unwrap_or(call.start_ns));
         }
         let mut blocks = BTreeMap::<u64, Allocation>::new();
         for next in model.allocations.live() {
@@ -58,26 +57,24 @@ impl Snapshot {
                 return Ok(Some(snapshot));
             }
             wanted.extend(snapshot.bytes.keys());
-            if !snapshot.read(bench, &prefix, &wanted)? {
+            if !snapshot.read(bench, Draft::up_to(cut, now_ns), &wanted)? {
                 return Ok(None);
             }
         }
     }
 
-    fn read(&mut self, bench: &mut Bench, prefix: &[format::Call], starts: &BTreeSet<u64>) -> Result<bool> {
-        let mut draft = Draft::default();
+    fn read(&mut self, bench: &mut Bench, mut draft: Draft, starts: &BTreeSet<u64>) -> Result<bool> {
         draft.is_placed = bench.is_placed;
-        prefix.iter().for_each(|call| draft.push_timed(call.clone(), Handle(0)));
         let lanes = self.model.order.lanes().iter().filter(|lane| lane.finished < lane.queued);
         let busy: BTreeSet<Handle> = lanes.map(|lane| lane.context).collect();
         busy.into_iter().for_each(|context| draft.push(synthetic::wait(), context));
         let mut files = Vec::new();
         for block in starts.iter().map(|start| &self.blocks[start]) {
             draft.push(synthetic::download(&block.range), block.context);
-            files.push((block.range.start, draft.calls.len() - 1));
+            files.push((block.range.start, draft.call_count() - 1));
         }
         let folder = tempfile::tempdir_in(bench.folder.path())?;
-        if bench.trial("taking a snapshot", &draft, Some(folder.path()))? != Stop::Finished {
+        if !bench.saves(&draft, folder.path())? {
             return Ok(false);
         }
         self.pointers.clear();

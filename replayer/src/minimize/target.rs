@@ -5,9 +5,12 @@ use anyhow::{Result, bail};
 use calls::CallIndex;
 use format::Trace;
 use images::SourceLine;
+use std::ops::Range;
 
 /// A failure that is not certain gets this many times its usual runs to come back, and at most this many runs.
 const PATIENCE: (u32, u32) = (3, 30);
+/// The calls that are kept as they were lie within this many of the essential ones, which bounds the memory needed.
+const REACH: u64 = 1 << 18;
 
 pub struct Target {
     pub stop: Stop,
@@ -15,10 +18,17 @@ pub struct Target {
     pub race: Option<(CallIndex, CallIndex)>,
     /// The culprit and the calls that the perturbation is about, in order. Empty if nothing is known of them.
     pub essential: Vec<CallIndex>,
-    /// How many trials may pass before a draft is given up.
+    /// The indices of the calls that a window may hold.
+    pub reach: Range<u64>,
+    /// How many runs the failure is given to come back.
     pub tries: u32,
     pub kernel: Option<String>,
     source: Option<SourceLine>,
+}
+
+/// The runs that a failure gets, if it has come once in `rarity` runs.
+pub fn tries(rarity: u32) -> u32 {
+    (PATIENCE.0 * rarity).min(PATIENCE.1)
 }
 
 fn blame(trace: &Trace, report: &Report) -> (Option<String>, Option<SourceLine>) {
@@ -48,13 +58,16 @@ impl Target {
             essential.extend(report.race.iter().flat_map(|&(held, other)| [held, other]));
         }
         essential.sort();
+        let reported = if let Stop::Fault { call: Some(call), .. } = stop { call.0 } else { trace.call_count() };
+        let [first, last] = [essential.first(), essential.last()].map(|call| call.map_or(reported, |call| call.0));
+        let reach = first.saturating_sub(REACH)..last.saturating_add(REACH);
         let tries = match report.failed {
             failed if failed >= report.runs => 1,
             _ if !nudges.is_empty() => PATIENCE.0,
-            failed => (PATIENCE.0 * report.runs.div_ceil(failed.max(1))).min(PATIENCE.1),
+            failed => tries(report.runs.div_ceil(failed.max(1))),
         };
         let (kernel, source) = blame(trace, report);
-        Ok(Target { stop, nudges, race: report.race, essential, tries, kernel, source })
+        Ok(Target { stop, nudges, race: report.race, essential, reach, tries, kernel, source })
     }
 
     /// Whether a trial ended with the same error.

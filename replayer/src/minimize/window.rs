@@ -5,15 +5,15 @@ use super::snapshot::Snapshot;
 use super::target::Target;
 use crate::Stop;
 use calls::Address;
-use calls::op::{Space, Verb};
+use calls::op::{Op, Space, Verb, Work};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// The stretches of steps to try, from the shortest to the whole trace.
+/// The stretches of steps to try, from the shortest to all that is within reach.
 pub fn ladder(history: &History, target: &Target) -> Vec<Range<usize>> {
     let steps = &history.steps;
     let after = |index| (history.position(index) + 1).min(steps.len());
-    let first = target.essential.first().map_or(0, |&index| history.position(index));
+    let first = target.essential.first().map_or(history.earliest, |&index| history.position(index));
     let last = target.essential.last().map_or(0, |&index| after(index));
     let end = match &target.stop {
         Stop::Fault { call: Some(call), .. } | Stop::Error { call, .. } => after(*call),
@@ -34,7 +34,7 @@ pub fn ladder(history: &History, target: &Target) -> Vec<Range<usize>> {
     let quiet = steps.iter().enumerate().take(first + 1).rev().filter(|(_, step)| step.is_quiet && step.is_queued);
     let cuts = (1u32..).zip(quiet).filter(|(count, _)| count.is_power_of_two() && count.ilog2() % 2 == 0);
     ladder.extend(cuts.map(|(_, (cut, _))| cut..end));
-    ladder.push(0..end);
+    ladder.push(history.earliest..end);
     ladder.dedup();
     ladder
 }
@@ -58,9 +58,9 @@ pub fn related(history: &History, target: &Target, snapshot: &Snapshot, active: 
     let mut made = Vec::new();
     for &position in active {
         match history.steps[position].call.view().op() {
-            calls::op::Op::Alloc { region, .. } => made.push(region.span()),
+            Op::Alloc { region, .. } => made.push(region.span()),
             // What these touch is not among their arguments.
-            calls::op::Op::Enqueue(calls::op::Work::Graph(_) | calls::op::Work::Callback) => return active.to_vec(),
+            Op::Enqueue(Work::Graph(_) | Work::Callback) => return active.to_vec(),
             _ => {}
         }
     }

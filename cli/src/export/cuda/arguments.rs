@@ -3,10 +3,10 @@
 use super::literal;
 use super::program::Program;
 use anyhow::{Context, Result, bail};
+use calls::Value;
 use calls::content::Content;
-use calls::cuda::{Kind, STREAM_LEGACY, STREAM_PER_THREAD};
+use calls::cuda::Kind;
 use calls::shape::{Count, Flow, Role, Shape};
-use calls::{Handle, Value};
 use format::Call;
 
 pub struct Arguments<'a, 't> {
@@ -164,26 +164,4 @@ impl Arguments<'_, '_> {
 
 fn array(item: &str, items: Vec<String>) -> String {
     if items.is_empty() { "NULL".into() } else { format!("({item}[]){{{}}}", items.join(", ")) }
-}
-
-impl Program<'_> {
-    pub fn handle(&self, kind: Kind, handle: Handle) -> Result<String> {
-        Ok(match (kind, handle.0) {
-            (_, 0) => "NULL".into(),
-            (Kind::CUstream, STREAM_LEGACY) => "CU_STREAM_LEGACY".into(),
-            (Kind::CUstream, STREAM_PER_THREAD) => "CU_STREAM_PER_THREAD".into(),
-            _ => match self.handles.get(&(kind.namespace(), handle)) {
-                Some((own, name)) if *own == kind => name.clone(),
-                Some((_, name)) => format!("({kind:?}){name}"),
-                None => bail!("it takes a {kind:?} ({handle}) that no exported call returns"),
-            },
-        })
-    }
-
-    pub fn declare_handle(&mut self, kind: Kind, handle: Handle) -> String {
-        let type_name = format!("{kind:?}");
-        let name = self.declare(&type_name, type_name.trim_start_matches("CU"));
-        self.handles.insert((kind.namespace(), handle), (kind, name.clone()));
-        name
-    }
 }

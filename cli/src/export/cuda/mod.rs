@@ -1,7 +1,9 @@
 //! A trace as a C program for the driver API, which fails without offtrace.
 
 mod arguments;
+mod memory;
 mod program;
+mod source;
 
 use anyhow::{Context, Result, bail};
 use format::Trace;
@@ -18,6 +20,7 @@ pub fn write(trace: &Trace, folder: &Path) -> Result<Holdings> {
     if folder.symlink_metadata().is_ok() {
         bail!("{} exists already, so choose another name for the program's folder", folder.display());
     }
+    replayer::require_data(trace).context("cannot export it")?;
     let program = Program::of(trace)?;
     std::fs::DirBuilder::new()
         .mode(0o700)

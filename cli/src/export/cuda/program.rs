@@ -1,16 +1,15 @@
 //! Turns a trace's calls into the statements of one thread.
 
 use super::arguments::Arguments;
-use super::{BUILD, literal};
+use super::literal;
 use analysis::{Failure, Model, Recorded};
 use anyhow::{Context, Result, bail, ensure};
 use calls::content::Content;
-use calls::cuda::{Kind, id};
+use calls::cuda::{Kind, STREAM_LEGACY, STREAM_PER_THREAD, id};
 use calls::notes::Note;
 use calls::op::{GraphOp, Op, Scope, Space, Stream, Verb, Work};
-use calls::order::{Placement, Residence};
-use calls::{Class, Handle, Region, ThreadId};
-use driver::arena::STEP;
+use calls::order::Placement;
+use calls::{Class, Handle, ThreadId};
 use format::{Call, Trace, text};
 use replayer::Nudge;
 use replayer::minimize::Holdings;
@@ -19,11 +18,9 @@ use std::ops::Range;
 
 /// Nobody reads a longer program, and compilers choke on it.
 const MAX_STATEMENTS: usize = 5000;
-const PAGE: u64 = 2 << 20;
-/// The driver gets this long to start, before any waiting counts as a hang.
-const START_UP_S: u64 = 5;
+const GRAPH_MEMORY: &str = "a graph's own memory cannot be kept at its address";
 /// The place for the reservations, which are known only at the end.
-const RESERVATIONS: &str = "reserve";
+pub const RESERVATIONS: &str = "reserve";
 
 pub struct Program<'t> {
     pub trace: &'t Trace,
@@ -32,22 +29,22 @@ pub struct Program<'t> {
     pub handles: FxHashMap<(Kind, Handle), (Kind, String)>,
     /// Each module variable's recorded addresses, and the name for its new one.
     pub variables: Vec<(Range<u64>, String)>,
-    recorded: Recorded,
-    nudges: Vec<Nudge>,
-    model: Model,
-    statements: Vec<String>,
+    pub recorded: Recorded,
+    pub nudges: Vec<Nudge>,
+    pub model: Model,
+    pub statements: Vec<String>,
     counts: FxHashMap<String, u32>,
     /// The addresses to reserve, and how many pages are mapped in them.
-    spans: Vec<Range<u64>>,
-    pages: u64,
+    pub spans: Vec<Range<u64>>,
+    pub pages: u64,
     /// Pool memory that has been freed, and in which stream.
-    freed: Vec<(Range<u64>, Stream)>,
+    pub freed: Vec<(Range<u64>, Stream)>,
     context: Handle,
     /// Each context that gets work, and the name of its kernel for holding a stream back.
     contexts: Vec<(Handle, Option<String>)>,
     /// The thread that uses a stream of its own, and one whose call never returns.
     owner: Option<ThreadId>,
-    stuck: Option<ThreadId>,
+    pub stuck: Option<ThreadId>,
 }
 
 impl<'t> Program<'t> {
@@ -124,44 +121,20 @@ impl<'t> Program<'t> {
         }
         self.enter(context)?;
 
-        let stream = self.handle(Kind::CUstream, view.stream().handle());
-        let mut fills = Vec::new();
-        for nudge in self.nudges.clone().into_iter().filter(|nudge| nudge.call() == call.index) {
-            let ns = nudge.delay_ns();
-            match nudge {
-                Nudge::Hold { .. } => {
-                    let spin = self.contexts.iter().find(|own| own.0 == self.context).and_then(|own| own.1.clone());
-                    let (spin, stream) = spin.zip(stream.as_ref().ok()).context("it has no stream to hold back")?;
-                    self.statements.push(format!("hold({spin}, {stream}, {ns});"));
-                }
-                Nudge::Starve { .. } => self.statements.push(format!("usleep({});", ns / 1000)),
-                Nudge::Fill { byte, .. } => fills.push(byte),
-                _ => bail!("it fails only when other work competes for the multiprocessors"),
-            }
-        }
+        let fills = self.nudge(call)?;
         match step.op {
-            Op::Alloc { .. } | Op::Free(_) if matches!(step.placement, Placement::Captured(_)) => {
-                bail!("a graph's own memory cannot be kept at its address")
-            }
-            Op::Graph(GraphOp::AddNode { work: Work::Alloc(_), .. }) => {
-                bail!("a graph's own memory cannot be kept at its address")
-            }
+            Op::Alloc { .. } | Op::Free(_) if matches!(step.placement, Placement::Captured(_)) => bail!(GRAPH_MEMORY),
+            Op::Graph(GraphOp::AddNode { work: Work::Alloc(_), .. }) => bail!(GRAPH_MEMORY),
             Op::Alloc { space, region } if call.succeeded() => self.allocate(call, space, region, &fills)?,
-            Op::Free(address) if call.succeeded() => {
-                match self.model.allocations.find(address).map(|own| own.range.clone()) {
-                    Some(range) if call.row.takes_stream() => self.freed.push((range, view.stream())),
-                    Some(Range { start, end }) => {
-                        self.statements.push(format!("release({start:#x}, {});", end - start))
-                    }
-                    None => {}
-                }
-            }
+            Op::Free(address) if call.succeeded() => self.free(call, address),
             Op::Release { space: Space::Reserved, .. } => {}
             // The program went on only because its poll had succeeded.
             Op::Wait(Scope::Event(event)) if verb.is_poll() => {
                 self.check(&format!("cuEventSynchronize({})", self.handle(Kind::CUevent, event)?))
             }
-            Op::Wait(Scope::Stream) if verb.is_poll() => self.check(&format!("cuStreamSynchronize({})", stream?)),
+            Op::Wait(Scope::Stream) if verb.is_poll() => {
+                self.check(&format!("cuStreamSynchronize({})", self.stream(call)?))
+            }
             // Older headers lack the form that names a context.
             Op::Wait(Scope::Context(Some(own))) if own == self.context => self.check("cuCtxSynchronize()"),
             ref op => {
@@ -179,7 +152,30 @@ impl<'t> Program<'t> {
         Ok(())
     }
 
-    fn call(&mut self, call: &Call, given: Vec<(usize, String)>) -> Result<()> {
+    /// Adds the delays that come before a call, and returns the bytes that its fresh memory is filled with.
+    fn nudge(&mut self, call: &Call) -> Result<Vec<u8>> {
+        let mut fills = Vec::new();
+        for &nudge in self.nudges.iter().filter(|nudge| nudge.call() == call.index) {
+            let ns = nudge.delay_ns();
+            match nudge {
+                Nudge::Hold { .. } => {
+                    let spin = self.contexts.iter().find(|own| own.0 == self.context).and_then(|own| own.1.clone());
+                    let (spin, stream) = spin.zip(self.stream(call).ok()).context("it has no stream to hold back")?;
+                    self.statements.push(format!("hold({spin}, {stream}, {ns});"));
+                }
+                Nudge::Starve { .. } => self.statements.push(format!("usleep({});", ns / 1000)),
+                Nudge::Fill { byte, .. } => fills.push(byte),
+                Nudge::Contend { .. } => bail!("it fails only when other work competes for the multiprocessors"),
+            }
+        }
+        Ok(fills)
+    }
+
+    fn stream(&self, call: &Call) -> Result<String> {
+        self.handle(Kind::CUstream, call.view().stream().handle())
+    }
+
+    pub fn call(&mut self, call: &Call, given: Vec<(usize, String)>) -> Result<()> {
         if let Some(Work::Kernel(launch)) = call.view().op().work() {
             let name = text::brief(&self.trace.kernel_name(launch.kernel));
             self.statements.push(format!("// {}", literal(name.as_bytes())));
@@ -190,7 +186,7 @@ impl<'t> Program<'t> {
         Ok(())
     }
 
-    fn check(&mut self, call: &str) {
+    pub fn check(&mut self, call: &str) {
         self.statements.push(format!("CHECK({call});"));
     }
 
@@ -206,38 +202,8 @@ impl<'t> Program<'t> {
         Ok(())
     }
 
-    fn holds(&self) -> bool {
+    pub fn holds(&self) -> bool {
         self.nudges.iter().any(|nudge| matches!(nudge, Nudge::Hold { .. }))
-    }
-
-    fn allocate(&mut self, call: &Call, space: Space, region: Region, fills: &[u8]) -> Result<()> {
-        let (span, start, bytes) = (region.span(), region.start, region.bytes());
-        match space {
-            Space::Registered => bail!("it pins the program's own memory, whose address cannot be kept"),
-            Space::Mapped => self.call(call, Vec::new())?,
-            Space::Global | Space::ManagedGlobal => {
-                let name = self.declare("CUdeviceptr", "variable");
-                self.call(call, vec![(0, format!("&{name}"))])?;
-                self.variables.push((span, name));
-                return Ok(());
-            }
-            Space::Reserved => self.spans.push(span),
-            _ => {
-                let is_foreign =
-                    |(range, stream): &(Range<u64>, Stream)| region.overlaps(range) && *stream != call.view().stream();
-                ensure!(!self.freed.iter().any(is_foreign), "it reuses pool memory that another stream has freed");
-                let home = if space.is_shared() { "HOST_NUMA" } else { "DEVICE" };
-                self.statements.push(format!("allocate({start}, {bytes}, CU_MEM_LOCATION_TYPE_{home});"));
-                self.pages = self.pages.saturating_add(bytes / PAGE + 2);
-                self.spans.push(span);
-            }
-        }
-        for byte in fills {
-            self.statements.push("// New memory may hold anything.".into());
-            self.check(&format!("cuMemsetD8({start}, {byte:#04x}, {bytes})"));
-            self.check("cuStreamSynchronize(NULL)");
-        }
-        Ok(())
     }
 
     /// Makes what the program got through private interfaces, and its writes to memory that the GPU reads.
@@ -266,59 +232,7 @@ impl<'t> Program<'t> {
         Ok(())
     }
 
-    fn write(&mut self, region: Region, content: &Content) -> Result<()> {
-        let block = self.model.allocations.find(region.start).filter(|block| block.freed_by.is_none());
-        let is_mapped = block.is_some_and(|block| {
-            matches!(block.space, Space::Pinned | Space::Managed) && region.span().end <= block.range.end
-        });
-        ensure!(is_mapped, "it reads host memory whose address cannot be kept");
-        let data = self.data(region, content)?;
-        self.statements.push(format!("memcpy((void *){}, {data}, {});", region.start, content.len()));
-        Ok(())
-    }
-
-    fn data(&mut self, region: Region, content: &Content) -> Result<String> {
-        let span = region.span();
-        ensure!(span.end - span.start == content.len(), "it reads host memory that has gaps between its rows");
-        Ok(format!("load({}, {})", self.file(content, false)?, content.len()))
-    }
-
-    fn pageable_sides(&self, call: &Call, op: &Op) -> impl Iterator<Item = calls::op::Side> + use<> {
-        let transfers = if let Some(Work::Copy(transfers)) = op.work() { &transfers[..] } else { &[] };
-        let sides = transfers.iter().flat_map(|transfer| [transfer.from, transfer.to]).flatten();
-        sides.filter(|side| self.model.residence(call, side) == Residence::Pageable).collect::<Vec<_>>().into_iter()
-    }
-
-    /// Buffers of our own for the pageable sides of a copy.
-    fn pageable(&mut self, call: &Call, op: &Op) -> Result<Vec<(usize, String)>> {
-        let sides = self.pageable_sides(call, op);
-        let buffer = |side: calls::op::Side| {
-            let upload = call.body.notes.iter().find_map(|note| match note {
-                Note::Upload { region, content } if *region == side.region => Some(content),
-                _ => None,
-            });
-            ensure!(upload.is_none() || side.pointer == side.region.start, "it reads from the middle of a host array");
-            let blank = format!("calloc({}, 1)", side.region.span().end.saturating_sub(side.pointer.0));
-            Ok((side.slot, upload.map_or(Ok(blank), |content| self.data(side.region, content))?))
-        };
-        sides.map(buffer).collect()
-    }
-
-    /// The name of the file with this content, as a literal.
-    pub fn file(&mut self, content: &Content, is_code: bool) -> Result<String> {
-        let (stem, what) = if is_code { ("code", "device code") } else { ("data", "data") };
-        ensure!(self.trace.holds(content), "its {what} is not in the trace");
-        let known = self.files.iter().find(|(own, _)| own == content).map(|(_, name)| name.clone());
-        let name = known.unwrap_or_else(|| {
-            let name = self.name(stem) + ".bin";
-            *if is_code { &mut self.holdings.code_bytes } else { &mut self.holdings.data_bytes } += content.len();
-            self.files.push((content.clone(), name.clone()));
-            name
-        });
-        Ok(literal(name.as_bytes()))
-    }
-
-    fn name(&mut self, stem: &str) -> String {
+    pub fn name(&mut self, stem: &str) -> String {
         let count = self.counts.entry(stem.into()).and_modify(|count| *count += 1).or_insert(1);
         format!("{stem}{count}")
     }
@@ -329,57 +243,23 @@ impl<'t> Program<'t> {
         name
     }
 
-    fn reservations(&self) -> Vec<String> {
-        let mut spans: Vec<_> = self
-            .spans
-            .iter()
-            .map(|span| span.start / STEP * STEP..span.end.div_ceil(STEP).saturating_mul(STEP))
-            .collect();
-        spans.sort_by_key(|span| span.start);
-        spans.dedup_by(|next, last| {
-            let joins = next.start <= last.end;
-            last.end = if joins { last.end.max(next.end) } else { last.end };
-            joins
-        });
-        spans.iter().map(|span| format!("reserve({:#x}, {:#x});", span.start, span.end - span.start)).collect()
+    pub fn handle(&self, kind: Kind, handle: Handle) -> Result<String> {
+        Ok(match (kind, handle.0) {
+            (_, 0) => "NULL".into(),
+            (Kind::CUstream, STREAM_LEGACY) => "CU_STREAM_LEGACY".into(),
+            (Kind::CUstream, STREAM_PER_THREAD) => "CU_STREAM_PER_THREAD".into(),
+            _ => match self.handles.get(&(kind.namespace(), handle)) {
+                Some((own, name)) if *own == kind => name.clone(),
+                Some((_, name)) => format!("({kind:?}){name}"),
+                None => bail!("it takes a {kind:?} ({handle}) that no exported call returns"),
+            },
+        })
     }
 
-    pub fn source(&self) -> String {
-        let outcome = match &self.recorded.failure {
-            Some(Failure::Fault(_, status) | Failure::Error(_, status)) => format!("failed with {status}"),
-            Some(Failure::Hang(..)) => "hung".into(),
-            Some(Failure::Crash(..)) => "crashed".into(),
-            _ => "showed no failure".into(),
-        };
-        let mut source = format!(
-            "// Build and run it in this folder:  {BUILD}\n//\n// offtrace made this program from a trace that {outcome}.\n\
-             // It exits with 1 if a call fails or hangs, with 2 if it cannot be set up, and otherwise with 0.\n\
-             // The files beside it hold {}.\n",
-            self.holdings.describe()
-        );
-        for part in include_str!("prelude.c").split("//: ") {
-            match part.split_once('\n') {
-                Some(("memory", _)) if self.spans.is_empty() => {}
-                Some(("hold", _)) if !self.holds() => {}
-                Some(("memory" | "hold", code)) => {
-                    source += &format!("\n{}", code.replace("PAGES", &(self.pages + 1).to_string()))
-                }
-                _ => source += part,
-            }
-        }
-        // The program may take as long as the recording did, and then as long as a hang is given.
-        let delays = self.nudges.iter().map(|nudge| nudge.delay_ns());
-        let hang_after_ns = self.trace.context.get("hang_after_ns").and_then(|limit| limit.parse().ok());
-        let span_ns = self.trace.end.filter(|_| self.stuck.is_none()).map_or(0, |(at_ns, _)| at_ns);
-        let limit_ns = delays.chain([span_ns, hang_after_ns.unwrap_or(0)]).fold(0, u64::saturating_add);
-        source += &format!(
-            "\nint main(void) {{\n  signal(SIGALRM, hung);\n  alarm({});\n",
-            limit_ns / 1_000_000_000 + START_UP_S
-        );
-        for statement in &self.statements {
-            let lines = if statement == RESERVATIONS { self.reservations() } else { vec![statement.clone()] };
-            lines.iter().for_each(|line| source += &format!("  {line}\n"));
-        }
-        source + "  puts(\"no failure\");\n  return 0;\n}\n"
+    pub fn declare_handle(&mut self, kind: Kind, handle: Handle) -> String {
+        let type_name = format!("{kind:?}");
+        let name = self.declare(&type_name, type_name.trim_start_matches("CU"));
+        self.handles.insert((kind.namespace(), handle), (kind, name.clone()));
+        name
     }
 }

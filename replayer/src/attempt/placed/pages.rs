@@ -1,20 +1,12 @@
-//! Placed replay: allocations are not repeated, and their pages are mapped at their recorded addresses instead.
-//! The gaps between them stay unmapped, so an access that faulted still does.
+//! The pages of a placed replay, and the allocations that lie in them.
 
-use super::Shared;
-use super::arguments::Arguments;
-use super::job::Job;
-use crate::plan::Stop;
-use calls::cuda::{Kind, id};
-use calls::op::{GraphOp, Op, Space, Work};
-use calls::{Address, Handle, Status};
+use calls::cuda::id;
+use calls::op::Space;
+use calls::{Address, Status};
 use driver::arena::STEP;
-use driver::{Driver, Home};
-use parking_lot::Mutex;
+use driver::{Driver, Home, PAGE};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-
-const PAGE: u64 = 2 << 20;
 
 struct Mapping {
     end: u64,
@@ -26,94 +18,14 @@ struct Mapping {
 pub struct Placed {
     /// The stretches of recorded addresses that have yet to be reserved, by their starts.
     unreserved: BTreeMap<u64, u64>,
+    /// By their starts.
     mappings: BTreeMap<u64, Mapping>,
     /// The end of each allocation, by its start.
     allocations: BTreeMap<u64, u64>,
+    /// The starts of the allocations that graphs make.
     graph_memory: BTreeSet<u64>,
     /// Pool memory that has been freed: the end of each range, and an event for its free.
     freed: BTreeMap<u64, (u64, u64)>,
-}
-
-/// Makes a call that a placed replay does differently. Returns `None` for any other.
-pub(super) fn emulate(
-    shared: &Shared,
-    placed: &Mutex<Placed>,
-    job: &Job,
-    op: &Op,
-    arguments: &Arguments,
-) -> Result<Option<Status>, Stop> {
-    let (call, driver) = (&job.call, &shared.driver);
-    let stream = || shared.stream(call);
-    let is_ours = |address: Address| placed.lock().holds(address);
-    let unplaceable =
-        |status| Stop::unable(call.index, format!("its memory cannot be placed at the recorded address: {status}"));
-    let status = match *op {
-        // A graph's memory is mapped for good. Nodes that do nothing stand in for its allocations and frees.
-        Op::Graph(GraphOp::AddNode { ref work, node, .. })
-            if matches!(work, Work::Alloc(_) | Work::Free) && call.succeeded() =>
-        {
-            if let Work::Alloc(region) = work {
-                placed.lock().keep(driver, region.span()).map_err(unplaceable)?;
-            }
-            let [graph, dependencies, count] =
-                ["hGraph", "dependencies", "numDependencies"].map(|name| arguments.word(call, name));
-            let empty = driver.ask(id::cuGraphAddEmptyNode, &[graph, dependencies, count]).map_err(unplaceable)?;
-            shared.handles.insert(Kind::CUgraphNode, node, Handle(empty));
-            Status::CUDA_SUCCESS
-        }
-        Op::Alloc { space: Space::Pool, region } if job.is_captured && call.succeeded() => {
-            placed.lock().keep(driver, region.span()).map_err(unplaceable)?;
-            driver.tell(id::cuMemsetD8Async, &[region.start.0, 0, 1, stream()])
-        }
-        // A free that was refused is for the driver to refuse again.
-        Op::Free(_) if call.body.result.is_some_and(|result| !result.is_ok() && !result.is_fault()) => return Ok(None),
-        Op::Free(address) if job.is_captured && is_ours(address) => {
-            driver.tell(id::cuMemsetD8Async, &[address.0, 0, 1, stream()])
-        }
-        Op::Alloc { space: Space::Global | Space::ManagedGlobal | Space::Registered | Space::Mapped, .. } => {
-            return Ok(None);
-        }
-        Op::Alloc { .. } if !call.succeeded() => return Ok(None),
-        Op::Alloc { space, region } => {
-            let mut placed = placed.lock();
-            placed.reserve(driver);
-            if space == Space::Pool {
-                placed.follow_frees(driver, region.span(), stream());
-            }
-            match space {
-                Space::Reserved => Status::CUDA_SUCCESS,
-                _ => match placed.allocate(driver, region.span(), space) {
-                    Err(status) if status != Status::CUDA_ERROR_OUT_OF_MEMORY && !status.is_fault() => {
-                        return Err(unplaceable(status));
-                    }
-                    result => result.err().unwrap_or(Status::CUDA_SUCCESS),
-                },
-            }
-        }
-        Op::Release { space: Space::Reserved, .. } => Status::CUDA_SUCCESS,
-        Op::Free(address) if call.row.takes_stream() && is_ours(address) => {
-            placed.lock().free_in_stream(driver, address, stream())
-        }
-        Op::Free(address) if is_ours(address) => {
-            // The real free waits for the device, and a program can hang on that or depend on it.
-            let status = driver.tell(id::cuCtxSynchronize, &[]);
-            placed.lock().free(driver, address);
-            if status.is_fault() { status } else { Status::CUDA_SUCCESS }
-        }
-        // Managed memory is placed as pinned memory, which needs no advice and has no other address.
-        _ if is_advice(call.row.short_name()) && call.succeeded() => Status::CUDA_SUCCESS,
-        _ if call.row.id == id::cuMemHostGetDevicePointer_v2 && is_ours(call.view().arg("p").address()) => {
-            Status::CUDA_SUCCESS
-        }
-        _ => return Ok(None),
-    };
-    Ok(Some(status))
-}
-
-fn is_advice(name: &str) -> bool {
-    ["cuMemAdvise", "cuMemPrefetch", "cuMemDiscard", "cuStreamAttachMem", "cuPointerSetAttribute"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
 }
 
 impl Placed {
@@ -133,7 +45,7 @@ impl Placed {
         }
     }
 
-    fn holds(&self, address: Address) -> bool {
+    pub fn holds(&self, address: Address) -> bool {
         self.graph_memory.contains(&address.0)
             || self.allocations.range(..=address.0).next_back().is_some_and(|(_, &end)| address.0 < end)
     }
@@ -149,14 +61,14 @@ impl Placed {
     }
 
     /// Maps memory that a graph allocates at each launch. Several graphs may share addresses.
-    fn keep(&mut self, driver: &Driver, range: Range<u64>) -> Result<(), Status> {
+    pub fn keep(&mut self, driver: &Driver, range: Range<u64>) -> Result<(), Status> {
         self.reserve(driver);
         self.map(driver, range.clone(), Space::Pool)?;
         self.graph_memory.insert(range.start);
         Ok(())
     }
 
-    fn allocate(&mut self, driver: &Driver, range: Range<u64>, space: Space) -> Result<(), Status> {
+    pub fn allocate(&mut self, driver: &Driver, range: Range<u64>, space: Space) -> Result<(), Status> {
         if range.is_empty() {
             return Ok(());
         }
@@ -195,7 +107,6 @@ impl Placed {
                 }
             }
         }
-
         Ok(())
     }
 
@@ -210,7 +121,7 @@ impl Placed {
         .collect()
     }
 
-    fn free(&mut self, driver: &Driver, address: Address) {
+    pub fn free(&mut self, driver: &Driver, address: Address) {
         self.leave(address).into_iter().for_each(|start| self.unmap(driver, start));
     }
 
@@ -221,7 +132,7 @@ impl Placed {
     }
 
     /// A pool keeps its pages, and work that is still queued may be using them.
-    fn free_in_stream(&mut self, driver: &Driver, address: Address, stream: u64) -> Status {
+    pub fn free_in_stream(&mut self, driver: &Driver, address: Address, stream: u64) -> Status {
         const NO_TIMING: u64 = 2;
         let end = self.allocations.get(&address.0).map_or(address.0, |&end| end);
         self.leave(address);
@@ -234,7 +145,7 @@ impl Placed {
     }
 
     /// An allocation follows each free whose memory it reuses.
-    fn follow_frees(&mut self, driver: &Driver, range: Range<u64>, stream: u64) {
+    pub fn follow_frees(&mut self, driver: &Driver, range: Range<u64>, stream: u64) {
         let reused = self.freed.range(..range.end).rev().take_while(|(_, (end, _))| *end > range.start);
         for (start, (end, event)) in reused.map(|(&start, &freed)| (start, freed)).collect::<Vec<_>>() {
             driver.tell(id::cuStreamWaitEvent, &[stream, event, 0]);

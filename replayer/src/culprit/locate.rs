@@ -1,15 +1,14 @@
 //! Finds the work at fault, by means that keep a race alive for as long as possible.
 
+use super::{Culprit, Located, params, resolve_pointers};
 use crate::plan::{Probe, Stop};
 use crate::runner::Runner;
 use crate::supervisor::Attempt;
-use analysis::{Allocation, KernelRun, Model};
+use analysis::{KernelRun, Model};
 use anyhow::Result;
+use calls::CallIndex;
 use calls::content::Content;
-use calls::omp::{Variable, map};
-use calls::op::Work;
 use calls::order::{Placement, Stamp};
-use calls::{Address, CallIndex};
 use format::{Call, Trace};
 use images::SourceLine;
 use images::coredump::Running;
@@ -19,31 +18,6 @@ use std::collections::VecDeque;
 const TRIES: (u32, u32) = (8, 40);
 /// Only this many of the latest unfinished pieces of work are considered.
 const MAX_CANDIDATES: usize = 1 << 16;
-
-/// A piece of work that was running when the replay failed.
-#[derive(Clone, Debug)]
-pub struct Culprit {
-    pub call: Call,
-    /// `None` if the work is no kernel, or is a graph and nothing says which of its kernels.
-    pub kernel: Option<KernelRun>,
-    /// Each of the kernel's parameters that is or holds a pointer: its position, the pointer, and where that leads.
-    pub pointers: Vec<(usize, Address, Allocation)>,
-    /// The OpenMP construct that it is, or was queued within, and which run of its region that is.
-    pub construct: Option<(Call, u64)>,
-    /// For each of that construct's parameters, the mapped variable that it points into.
-    pub variables: Vec<Option<Variable>>,
-    pub exception: Option<String>,
-    pub source: Option<SourceLine>,
-    /// Other launches had the same kernel and parameters, and nothing tells them apart.
-    pub ambiguous: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Located {
-    pub culprit: Culprit,
-    /// Other work that was running too.
-    pub others: Vec<Culprit>,
-}
 
 struct Candidate {
     call: Call,
@@ -102,25 +76,29 @@ pub(crate) fn locate(runner: &mut Runner, first: &Attempt, rarity: u32) -> Resul
 fn locate_region(trace: &Trace, index: CallIndex, crash_offset: u64) -> Result<Option<Located>> {
     let Some(call) = trace.call(index)? else { return Ok(None) };
     let Some(region) = call.view().construct().and_then(|construct| construct.region) else { return Ok(None) };
-    let (name, mut source) = (trace.kernels.get(&region.kernel).map_or("", |kernel| &kernel.name), None);
-    for earlier in trace.calls().take(index.0 as usize).filter(|_| crash_offset != 0) {
-        for image in earlier?
-            .view()
-            .library()
-            .iter()
-            .flat_map(|library| &library.images)
-            .filter_map(|image| Content::decode_image(image))
-        {
-            source = source
-                .or(trace.content(&image)?.and_then(|image| SourceLine::in_offload_image(&image, name, crash_offset)));
-        }
-    }
+    let symbol = trace.kernels.get(&region.kernel).map_or("", |kernel| &kernel.name);
+    let source = if crash_offset == 0 { None } else { crash_line(trace, index, symbol, crash_offset)? };
     let kernel = KernelRun { kernel: region.kernel, launch: 0, node: None };
     let mut found = [Culprit { source, ..Culprit::new(&call, Some(&kernel)) }];
     resolve_pointers(trace, &mut found)?;
     let [mut culprit] = found;
     culprit.kernel = Some(KernelRun { launch: culprit.construct.as_ref().map_or(0, |(_, run)| *run), ..kernel });
     Ok(Some(Located { culprit, others: Vec::new() }))
+}
+
+/// The line at an offset into whichever image, of those registered before `call`, holds a region.
+fn crash_line(trace: &Trace, call: CallIndex, symbol: &str, offset: u64) -> Result<Option<SourceLine>> {
+    for earlier in trace.calls().take(call.0 as usize) {
+        let earlier = earlier?;
+        let Some(library) = earlier.view().library() else { continue };
+        for image in library.images.iter().filter_map(|image| Content::decode_image(image)) {
+            let line = trace.content(&image)?.and_then(|image| SourceLine::in_offload_image(&image, symbol, offset));
+            if line.is_some() {
+                return Ok(line);
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The work that the attempt had queued and not seen finish, with that which its markers name.
@@ -196,12 +174,8 @@ fn match_dumped(trace: &Trace, candidates: &[Candidate], running: &Running) -> O
     let runs = candidates.iter().flat_map(|candidate| candidate.kernels.iter().map(move |run| (candidate, run)));
     let mut matches: Vec<(&Candidate, &KernelRun)> = runs.filter(|(_, run)| is_named(run)).collect();
     let is_exact = |&(candidate, run): &(&Candidate, &KernelRun)| {
-        let own = params(run.node.as_deref().unwrap_or(&candidate.call));
-        let layout = trace.kernels.get(&run.kernel).and_then(|kernel| kernel.params.as_deref()).unwrap_or_default();
-        layout
-            .iter()
-            .map(|&(offset, size)| offset as usize..offset as usize + size as usize)
-            .all(|range| own.get(range.clone()) == running.params.get(range))
+        let (own, mut layout) = params(trace, &candidate.call, run);
+        layout.all(|range| own.get(range.clone()) == running.params.get(range))
     };
     if matches.iter().any(is_exact) {
         matches.retain(is_exact);
@@ -209,66 +183,4 @@ fn match_dumped(trace: &Trace, candidates: &[Candidate], running: &Running) -> O
     let &(candidate, run) = matches.iter().min_by_key(|(candidate, _)| candidate.call.index)?;
     let (exception, source) = (running.exception.clone(), running.source.clone());
     Some(Culprit { exception, source, ambiguous: matches.len() > 1, ..Culprit::new(&candidate.call, Some(run)) })
-}
-
-fn params(call: &Call) -> &[u8] {
-    if let Some(Work::Kernel(launch)) = call.view().op().work() { launch.params } else { &[] }
-}
-
-impl Culprit {
-    fn new(call: &Call, kernel: Option<&KernelRun>) -> Culprit {
-        let (pointers, construct, variables, exception, source) = Default::default();
-        Culprit {
-            call: call.clone(),
-            kernel: kernel.cloned(),
-            pointers,
-            construct,
-            variables,
-            exception,
-            source,
-            ambiguous: false,
-        }
-    }
-
-    /// The line at fault, or else the line of the OpenMP construct that it is in.
-    pub fn line(&self) -> Option<SourceLine> {
-        let construct = self.construct.as_ref().and_then(|(call, _)| call.view().construct()?.source());
-        self.source.clone().or(construct.map(|source| SourceLine { file: source.file.into(), line: source.line }))
-    }
-
-    /// The kernel's parameters, each as its bytes.
-    pub fn arguments<'a>(&'a self, trace: &'a Trace) -> Vec<&'a [u8]> {
-        let Some(run) = &self.kernel else { return Vec::new() };
-        let params = params(run.node.as_deref().unwrap_or(&self.call));
-        let layout = trace.kernels.get(&run.kernel).and_then(|kernel| kernel.params.as_deref()).unwrap_or_default();
-        layout.iter().filter_map(|&(offset, size)| params.get(offset as usize..)?.get(..size as usize)).collect()
-    }
-}
-
-/// Looks up each culprit's pointers as things stood when it was queued.
-fn resolve_pointers(trace: &Trace, culprits: &mut [Culprit]) -> Result<()> {
-    let last = culprits.iter().map(|culprit| culprit.call.index).max().unwrap_or(CallIndex(0));
-    let mut model = Model::default();
-    for call in trace.calls().take_while(|call| !call.as_ref().is_ok_and(|call| call.index > last)) {
-        let call = call?;
-        model.step(&call);
-        for culprit in culprits.iter_mut().filter(|culprit| culprit.call.index == call.index) {
-            culprit.construct = model.construct(&call).map(|(construct, run)| (construct.clone(), run));
-            if let Some(construct) = model.construct(&call).and_then(|(construct, _)| construct.view().construct()) {
-                let variable = |own: &calls::omp::Map| {
-                    model.variables.find(own.begin).filter(|_| !own.has(map::LITERAL | map::PRIVATE))
-                };
-                culprit.variables =
-                    construct.parameters().map(|own| variable(own).map(|(variable, _)| variable.clone())).collect();
-            }
-            let arguments = culprit.arguments(trace).into_iter().enumerate();
-            let words = arguments.flat_map(|(position, bytes)| {
-                bytes.as_chunks().0.iter().map(move |word| (position, Address(u64::from_le_bytes(*word))))
-            });
-            culprit.pointers = words
-                .filter_map(|(position, word)| Some((position, word, model.allocations.find(word)?.clone())))
-                .collect();
-        }
-    }
-    Ok(())
 }

@@ -4,23 +4,24 @@
 //! pointers in mapped data. Device memory is wherever the runtime puts it, so pointers to that are relocated.
 #![allow(unsafe_code)]
 
+mod crash;
+mod maps;
+
 use super::Shared;
-use super::host::Staging;
 use super::job::Job;
+use super::staging::Staging;
 use crate::board::{Board, Seat};
 use crate::plan::Stop;
 use calls::Address;
 use calls::content::Content;
 use calls::notes::Note;
-use calls::omp::{self, Action, Construct, Library, Map, Variables, id, map};
+use calls::omp::{self, Action, Construct, Library, Variables, id, map};
 use calls::shape::Role;
 use format::{Call, Trace};
 use libloading::os::unix::{Library as Loaded, RTLD_GLOBAL, RTLD_NOW};
+use maps::Arrays;
 use parking_lot::Mutex;
-use std::cell::RefCell;
 use std::ffi::CString;
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
 /// The context key that says which LLVM the program's runtime was from.
@@ -31,47 +32,6 @@ pub struct Runtime {
     library: Loaded,
     version: u32,
     variables: Mutex<Variables>,
-}
-
-/// The arrays that a construct's maps are passed in, and the strings that they point to.
-#[derive(Default)]
-struct Arrays {
-    columns: [Vec<u64>; 6],
-    names: Vec<CString>,
-}
-
-/// A mapper's components, each as the arguments of `__tgt_push_mapper_component`.
-type Components = Vec<[u64; 5]>;
-
-thread_local! {
-    /// The components of the current construct's mappers, by the address of their map's name.
-    static COMPONENTS: RefCell<Vec<(u64, Components)>> = const { RefCell::new(Vec::new()) };
-}
-static PUSH_COMPONENT: OnceLock<usize> = OnceLock::new();
-static BOARD: OnceLock<&'static Board> = OnceLock::new();
-
-/// Stands in for every `declare mapper` function.
-extern "C" fn mapper(handle: u64, _base: u64, _begin: u64, _size: u64, _kind: u64, name: u64) {
-    COMPONENTS.with_borrow(|all| {
-        let components = all.iter().filter(|(own, _)| *own == name).flat_map(|(_, components)| components);
-        for (&push, &[base, begin, size, kind, name]) in PUSH_COMPONENT.get().into_iter().cycle().zip(components) {
-            // SAFETY: this is what a mapper does with the runtime's handle.
-            unsafe { driver::invoke(push, &[handle, base, begin, size, kind, name]) };
-        }
-    });
-}
-
-/// Notes where in which file a region crashed, and lets the crash go on.
-extern "C" fn note_crash(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
-    // SAFETY: the kernel passes the context. The process is about to die, so a lock that `dladdr` wants costs no more.
-    unsafe {
-        let (pc, mut file) = (arch::interrupted_at(context), std::mem::zeroed::<libc::Dl_info>());
-        if let Some(board) = BOARD.get().filter(|_| libc::dladdr(pc as _, &mut file) != 0) {
-            board.crash_offset.store(pc - file.dli_fbase as u64, Relaxed);
-        }
-        libc::signal(signal, libc::SIG_DFL);
-        libc::raise(signal);
-    }
 }
 
 impl Runtime {
@@ -104,16 +64,8 @@ impl Runtime {
                 .map_err(|error| format!("cannot load {}: {:#}", path.display(), anyhow::Error::from(error)))?
         };
         let runtime = Runtime { library, version, variables: Mutex::default() };
-        _ = (PUSH_COMPONENT.set(runtime.entry("__tgt_push_mapper_component").unwrap_or(0)), BOARD.set(board));
-        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
-            // SAFETY: the handler ends by raising the signal again.
-            unsafe {
-                let mut action: libc::sigaction = std::mem::zeroed();
-                (action.sa_sigaction, action.sa_flags) =
-                    (note_crash as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
-                libc::sigaction(signal, &action, std::ptr::null_mut());
-            }
-        }
+        _ = runtime.entry("__tgt_push_mapper_component").map(|entry| maps::PUSH_COMPONENT.set(entry));
+        crash::watch(board);
         Ok(runtime)
     }
 
@@ -163,6 +115,7 @@ impl Runtime {
             }
             let (name, flags) =
                 (CString::new(entry.name).unwrap_or_default().into_raw() as u64, u64::from(entry.flags));
+            // An entry without a kind is of the 32-byte form, and one with a kind of the later 56-byte form.
             match entry.kind {
                 0 => entries.extend([entry.address.0, name, entry.size, flags | entry.data << 32]),
                 kind => entries.extend([
@@ -211,92 +164,55 @@ impl Runtime {
         construct: &Construct,
         start: impl FnOnce(),
     ) -> Result<(), Stop> {
-        let mut arrays = Arrays::default();
-        COMPONENTS.with_borrow_mut(Vec::clear);
-        for own in &construct.maps {
-            let words = arrays.words(shared, call, own)?;
-            if let Some(components) = &own.components {
-                let components = components
-                    .iter()
-                    .map(|component| arrays.words(shared, call, component))
-                    .collect::<Result<_, _>>()?;
-                COMPONENTS.with_borrow_mut(|all| all.push((words[4], components)));
-            }
-            let mapper = own.components.as_ref().map_or(0, |_| mapper as *const () as u64);
-            arrays
-                .columns
-                .iter_mut()
-                .zip(words.into_iter().chain([mapper]))
-                .for_each(|(column, word)| column.push(word));
-        }
+        let mut arrays = Arrays::of(shared, call, &construct.maps)?;
         self.variables.lock().apply(action, construct, call.index);
-        let source = CString::new(construct.location).unwrap_or_default();
-        let location = [2 << 32, 0, source.as_ptr() as u64];
-        let (location, device, count) = (
-            if construct.source().is_some() { location.as_ptr() as u64 } else { 0 },
-            construct.device as u64,
-            construct.maps.len() as u64,
-        );
-        let columns = arrays.columns.each_mut().map(|column| column.as_mut_ptr() as u64);
         start();
-        // SAFETY: the arrays are ours, and all the host memory that they name is mapped. `nowait` work is waited for.
-        let refused = unsafe {
-            if self.call(call, "omp_get_num_devices", &[])? as i32 <= construct.device {
-                return Err(Stop::unable(
-                    call.index,
-                    format!("this machine has no OpenMP device {} that can run the trace's code", construct.device),
-                ));
-            }
-            match construct.region {
-                None => self
-                    .call(
-                        call,
-                        &call.row.name.replace("_nowait", ""),
-                        &[&[location, device, count][..], &columns].concat(),
-                    )
-                    .map(|_| 0)?,
-                Some(region) if region.version == 0 => {
-                    let name = if region.teams == -1 { id::__tgt_target_mapper } else { id::__tgt_target_teams_mapper }
-                        .row()
-                        .map_or("", |row| row.name);
-                    self.call(
-                        call,
-                        name,
-                        &[
-                            &[location, device, region.entry.0, count][..],
-                            &columns,
-                            &[region.teams as u64, region.threads as u64],
-                        ]
-                        .concat(),
-                    )?
-                }
-                Some(mut region) => {
-                    region.settings[1] &= !1;
-                    let mut arguments =
-                        [&[u64::from(region.version) | count << 32][..], &columns, &region.settings].concat();
-                    let words = [
-                        location,
-                        device,
-                        region.teams as u64,
-                        region.threads as u64,
-                        region.entry.0,
-                        arguments.as_mut_ptr() as u64,
-                    ];
-                    self.call(call, "__tgt_target_kernel", &words)?
-                }
-            }
-        };
-        if refused as i32 != 0 {
-            return Err(Stop::unable(
-                call.index,
-                format!("the runtime of LLVM {} on this machine refuses to run it", self.version),
-            ));
+        if self.device_count(call)? <= construct.device {
+            let reason =
+                format!("this machine has no OpenMP device {} that can run the trace's code", construct.device);
+            return Err(Stop::unable(call.index, reason));
+        }
+        if !self.run(call, construct, &mut arrays)? {
+            let reason = format!("the runtime of LLVM {} on this machine refuses to run it", self.version);
+            return Err(Stop::unable(call.index, reason));
         }
         let returned = construct.maps.iter().zip(&arrays.columns[0]).filter(|(own, _)| own.has(map::RETURNED));
         for ((own, &live), recorded) in returned.zip(call.view().reply().unwrap_or_default().pointers) {
             self.follow(shared, own.begin, recorded, Address(live));
         }
         Ok(())
+    }
+
+    /// Calls the runtime in the form that the program did, but without `nowait`. Returns whether it did the work.
+    fn run(&self, call: &Call, construct: &Construct, arrays: &mut Arrays) -> Result<bool, Stop> {
+        /// The flags of an `ident_t`, in its first word.
+        const IS_C_STYLE: u64 = 2 << 32;
+        const NOWAIT: u64 = 1;
+        let source = CString::new(construct.location).unwrap_or_default();
+        let location = [IS_C_STYLE, 0, source.as_ptr() as u64];
+        let location = if construct.source().is_some() { location.as_ptr() as u64 } else { 0 };
+        let (device, count) = (construct.device as u64, construct.maps.len() as u64);
+        let columns = arrays.columns.each_mut().map(|column| column.as_mut_ptr() as u64);
+        // SAFETY: the arrays are ours, and all the host memory that they name is mapped.
+        let make = |name: &str, parts: &[&[u64]]| unsafe { self.call(call, name, &parts.concat()) };
+        let Some(mut region) = construct.region else {
+            return make(&call.row.name.replace("_nowait", ""), &[&[location, device, count], &columns]).map(|_| true);
+        };
+        let (entry, sizes) = (region.entry.0, [region.teams as u64, region.threads as u64]);
+        let refused = if region.version == 0 {
+            let name = if region.teams == -1 { "__tgt_target_mapper" } else { "__tgt_target_teams_mapper" };
+            make(name, &[&[location, device, entry, count], &columns, &sizes])?
+        } else {
+            region.settings[1] &= !NOWAIT;
+            let mut arguments = [&[u64::from(region.version) | count << 32][..], &columns, &region.settings].concat();
+            make("__tgt_target_kernel", &[&[location, device], &sizes, &[entry, arguments.as_mut_ptr() as u64]])?
+        };
+        Ok(refused as i32 == 0)
+    }
+
+    fn device_count(&self, call: &Call) -> Result<i32, Stop> {
+        // SAFETY: it takes no arguments.
+        unsafe { self.call(call, "omp_get_num_devices", &[]) }.map(|count| count as i32)
     }
 
     /// The device address of `host` was `recorded`, and is `live`.
@@ -339,16 +255,14 @@ impl Runtime {
         let words: Vec<u64> = view.inputs().fields().map(word).collect();
         start();
         // SAFETY: the pointers have been checked above.
-        let (live, host) = unsafe { (Address(self.call(call, call.row.name, &words)?), number("device") as i32) };
+        let live = Address(unsafe { self.call(call, call.row.name, &words)? });
         match call.row.id {
             id::omp_target_alloc if recorded.0 != 0 && live.0 == 0 => {
                 return Err(Stop::unable(call.index, "this machine has too little memory for it"));
             }
             id::omp_target_alloc if recorded.0 != 0 => {
                 let range = recorded.0..recorded.offset(number("size")).0;
-                // SAFETY: it takes no arguments.
-                let is_on_device = (0..unsafe { self.call(call, "omp_get_num_devices", &[])? } as i32).contains(&host);
-                if is_on_device {
+                if (0..self.device_count(call)?).contains(&(number("device") as i32)) {
                     shared.host.relocate(range, live)
                 } else {
                     shared.host.map_as_recorded(call, range)?
@@ -359,35 +273,5 @@ impl Runtime {
             _ => {}
         }
         Ok(())
-    }
-}
-
-impl Arrays {
-    /// A map as the runtime takes it, with its host memory mapped.
-    fn words(&mut self, shared: &Shared, call: &Call, own: &Map) -> Result<[u64; 5], Stop> {
-        if own.has(map::STRIDED) {
-            return Err(Stop::unable(call.index, "it updates a strided array section, which is not recorded in full"));
-        }
-        if !own.range().is_empty() && own.begin.0 != 0 {
-            shared.host.map_as_recorded(call, own.range())?;
-        }
-        if own.has(map::POINTER_AND_OBJECT | map::ATTACH) && !own.has(map::LITERAL) {
-            shared.host.map_as_recorded(
-                call,
-                own.base.0..own.base.offset(if own.has(map::ATTACH) { own.size } else { 8 }).0,
-            )?;
-        }
-        let name =
-            CString::new(if own.name.is_empty() { ";unknown;unknown;0;0;;" } else { own.name }).unwrap_or_default();
-        let live = |address| {
-            if own.range().is_empty() && !own.has(map::POINTER_AND_OBJECT | map::ATTACH) {
-                shared.host.live_address(address).0
-            } else {
-                address.0
-            }
-        };
-        let words = [live(own.base), live(own.begin), own.size, own.kind, name.as_ptr() as u64];
-        self.names.push(name);
-        Ok(words)
     }
 }
