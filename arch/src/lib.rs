@@ -57,16 +57,29 @@ pub fn prefetch_to_write<T>(place: *const T) {
     unsafe { std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
 }
 
-/// The registers of the calling function that unwinding starts from.
+/// Where a function is. It is small, unlike the [`Registers`] that unwinding starts from.
+#[derive(Clone, Copy)]
+pub struct Here {
+    ip: u64,
+    pub sp: u64,
+    bp: u64,
+}
+
+impl Here {
+    pub fn registers(self) -> Registers {
+        Registers::new(self.ip, self.sp, self.bp)
+    }
+}
+
 #[inline(always)]
-pub fn registers() -> Registers {
+pub fn here() -> Here {
     let (ip, sp, bp): (u64, u64, u64);
     // SAFETY: it only reads registers.
     unsafe {
         std::arch::asm!("mov rdx, rbp", "mov rcx, rsp", "lea rax, [rip]", out("rax") ip, out("rcx") sp, out("rdx") bp,
             options(nomem, nostack, preserves_flags));
     }
-    Registers::new(ip, sp, bp)
+    Here { ip, sp, bp }
 }
 
 /// The body of a naked function of two arguments. It calls `$choose` with them, and jumps to the function that this
@@ -77,5 +90,36 @@ macro_rules! jump_to_choice {
         ::std::arch::naked_asm!(
             "push rdi", "push rsi", "sub rsp, 8", "call {}", "add rsp, 8", "pop rsi", "pop rdi", "jmp rax", sym $choose
         )
+    };
+}
+
+/// Defines `fn $name() -> *mut $type`, which points to a word of the calling thread's own that starts as zero.
+/// In a shared library `thread_local!` calls into the loader each time, and this is two instructions.
+#[macro_export]
+macro_rules! thread_word {
+    ($name:ident: $type:ty) => {
+        ::std::arch::global_asm!(
+            ".pushsection .tbss, \"awT\", @nobits",
+            ".balign 8",
+            concat!(".globl offtrace_", stringify!($name)),
+            concat!(".hidden offtrace_", stringify!($name)),
+            concat!("offtrace_", stringify!($name), ": .zero 8"),
+            ".popsection",
+        );
+
+        #[inline(always)]
+        fn $name() -> *mut $type {
+            let place;
+            // SAFETY: this is the ABI's initial-exec access to a thread-local variable.
+            unsafe {
+                ::std::arch::asm!(
+                    "mov {0}, qword ptr fs:0",
+                    concat!("add {0}, qword ptr [rip + offtrace_", stringify!($name), "@gottpoff]"),
+                    out(reg) place,
+                    options(pure, nomem, nostack),
+                );
+            }
+            place
+        }
     };
 }

@@ -132,6 +132,17 @@ pub enum Stream {
 }
 
 impl Stream {
+    /// The stream that a handle means to an entry point. To a `per_thread` one, null is the thread's own stream.
+    #[inline]
+    pub fn of(handle: u64, per_thread: bool) -> Stream {
+        match handle {
+            0 if per_thread => Stream::PerThread,
+            0 | STREAM_LEGACY => Stream::Legacy,
+            STREAM_PER_THREAD => Stream::PerThread,
+            handle => Stream::Created(Handle(handle)),
+        }
+    }
+
     /// The handle that means this stream to every entry point.
     pub fn handle(self) -> Handle {
         match self {
@@ -342,12 +353,7 @@ impl<'a> View<'a> {
     pub fn stream(self) -> Stream {
         let arg = self.row.stream.map_or(Value::NONE, |field| self.field(&self.row.args.fields()[field]));
         let handle = if let Role::Handle(_) = arg.shape.role { arg } else { arg.target().field("hStream") };
-        match handle.number() {
-            0 if self.row.per_thread => Stream::PerThread,
-            0 | STREAM_LEGACY => Stream::Legacy,
-            STREAM_PER_THREAD => Stream::PerThread,
-            handle => Stream::Created(Handle(handle)),
-        }
+        Stream::of(handle.number(), self.row.per_thread)
     }
 
     pub fn op(self) -> Op<'a> {

@@ -10,7 +10,7 @@ mod shared;
 
 pub use record::{Header, Kind, Location, Module};
 pub use ring::{Receiver, Sender};
-pub use shared::{Board, PULSE, Shared, Side};
+pub use shared::{Board, PULSE, Payload, Shared, Side};
 
 /// The environment variables that carry options from `offtrace record`, or from the user, to the shim.
 pub mod variable {
@@ -18,6 +18,7 @@ pub mod variable {
     pub const HANG_AFTER: &str = "OFFTRACE_HANG_AFTER";
     pub const KILL_ON_HANG: &str = "OFFTRACE_KILL_ON_HANG";
     pub const LOCATE: &str = "OFFTRACE_LOCATE";
+    pub const NO_DATA: &str = "OFFTRACE_NO_DATA";
     pub const MAX_SIZE: &str = "OFFTRACE_MAX_SIZE";
     /// The abstract socket on which `offtrace record` starts recorders.
     pub const SOCKET: &str = "OFFTRACE_SOCKET";

@@ -1,21 +1,20 @@
 //! One thread's ring. A record becomes visible whole or not at all, so a killed sender leaves nothing torn.
+//!
+//! Each side reads the other's index seldom: a cache line that goes back and forth costs more than a record does.
 
 use crate::shared::Slot;
 use crate::{Board, Header, Kind, Shared};
 use ringbuf::storage::Array;
 use ringbuf::traits::{Consumer, Observer, Producer, Raw};
-use ringbuf::{CachingCons, CachingProd, SharedRb};
+use ringbuf::{Cons, Prod, SharedRb};
 use std::mem::MaybeUninit;
 use std::time::Duration;
-use twox_hash::XxHash3_64;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 const RING_BYTES: usize = 4 << 20;
 const MAX_PART: usize = RING_BYTES / 4;
-const AHEAD: usize = 512;
-/// Each side remembers this many calls' arguments, of these sizes. An entry's `result` says where, or is -1.
-const REMEMBERED: usize = 4096;
-const REMEMBERED_BYTES: std::ops::RangeInclusive<usize> = 160..=8192;
+/// The receiver gives room back after this many bytes.
+const RELEASE: usize = 64 << 10;
 const HEADER: usize = size_of::<Header>();
 
 /// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
@@ -25,20 +24,26 @@ const PATIENCE: u32 = 30_000;
 /// Of words, so that every record is aligned.
 pub(crate) type Ring = SharedRb<Array<u64, { RING_BYTES / 8 }>>;
 
+#[repr(C)]
 pub struct Sender {
-    shared: Shared,
+    /// Where the next record goes, and the write index that says so.
+    cursor: *mut u64,
+    index: usize,
+    /// How many words from there on can be written before the ring wraps or is half full.
+    room: usize,
+    ring: Prod<&'static Ring>,
     pub board: &'static Board,
-    ring: CachingProd<&'static Ring>,
-    /// The hashes of the arguments that the receiver remembers.
-    sent: Box<[u64]>,
+    shared: Shared,
 }
+
+// SAFETY: the cursor points into the ring, whose vacant part only this sender writes.
+unsafe impl Send for Sender {}
 
 pub struct Receiver {
     pub board: &'static Board,
-    ring: CachingCons<&'static Ring>,
+    ring: Cons<&'static Ring>,
     /// The parts so far of a long record, or a record that wraps around the ring's end.
     joined: Vec<u8>,
-    remembered: std::collections::HashMap<i64, Vec<u8>>,
 }
 
 fn as_bytes(words: &mut [MaybeUninit<u64>]) -> &mut [MaybeUninit<u8>] {
@@ -46,15 +51,53 @@ fn as_bytes(words: &mut [MaybeUninit<u64>]) -> &mut [MaybeUninit<u8>] {
     unsafe { words.align_to_mut().1 }
 }
 
-/// The recorder has read the lines ahead since we last wrote them, and the driver's next fence would wait for each.
-#[inline(always)]
-fn prefetch(record: *const u8, len: usize) {
-    (AHEAD..AHEAD + len.min(AHEAD)).step_by(64).for_each(|offset| arch::prefetch_to_write(record.wrapping_add(offset)));
-}
-
 impl Sender {
     pub(crate) fn new(shared: Shared, slot: &'static Slot) -> Sender {
-        Sender { shared, board: &slot.board, ring: CachingProd::new(&slot.ring), sent: vec![0; REMEMBERED].into() }
+        let (cursor, ring) = (std::ptr::null_mut(), Prod::new(&slot.ring));
+        Sender { cursor, index: 0, room: 0, ring, board: &slot.board, shared }
+    }
+
+    /// Room in the ring for the next record's bytes. `None` if that record has to go through [`send`](Self::send).
+    #[inline(always)]
+    pub fn reserve(&mut self, words: usize) -> Option<&mut [u64]> {
+        if HEADER / 8 + words >= self.room {
+            std::hint::cold_path();
+            return None;
+        }
+        // SAFETY: the room is vacant, and shared memory starts out as zeros.
+        Some(unsafe { std::slice::from_raw_parts_mut(self.cursor.add(HEADER / 8), words) })
+    }
+
+    /// Sends the first `len` bytes that were reserved.
+    ///
+    /// # Safety
+    /// Nothing else may have been sent since [`reserve`](Self::reserve) gave at least that many.
+    #[inline(always)]
+    pub unsafe fn publish(&mut self, header: Header, len: usize) {
+        let words = (HEADER + len).div_ceil(8);
+        // SAFETY: the caller vouches for the room, which ends before the index would have to wrap.
+        unsafe {
+            self.cursor.cast::<Header>().write(Header { len: len as u32, ..header });
+            (self.cursor, self.index, self.room) = (self.cursor.add(words), self.index + words, self.room - words);
+            self.ring.set_write_index(self.index);
+        }
+    }
+
+    /// Fetches the lines for the next records. The recorder has read them since we wrote them, and the driver's next
+    /// fence would wait for each.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        (1..=16).for_each(|line| arch::prefetch_to_write(self.cursor.wrapping_add(8 * line)));
+    }
+
+    /// The usual case of [`send`](Self::send), in as little code as it can be.
+    #[inline(always)]
+    pub fn send_quickly(&mut self, header: Header, bytes: &[u8]) -> bool {
+        let Some(room) = self.reserve(bytes.len().div_ceil(8)) else { return self.send(header, bytes, &[]) };
+        room.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
+        // SAFETY: they have just been reserved.
+        unsafe { self.publish(header, bytes.len()) };
+        true
     }
 
     /// Sends one record, whose bytes are `first` and then `second`. Returns false if the recorder has stopped reading.
@@ -66,12 +109,12 @@ impl Sender {
         }
         let stored = (HEADER + len).next_multiple_of(8);
         if 8 * self.ring.vacant_len() < RING_BYTES / 2 && !self.wait_for_room(stored) {
+            self.room = 0;
             return false;
         }
         let header = Header { len: len as u32, ..header };
         let (room, wrapped) = self.ring.vacant_slices_mut();
         let (mut room, mut wrapped) = (as_bytes(room), as_bytes(wrapped));
-        prefetch(room.as_ptr().cast(), stored);
         for mut bytes in [header.as_bytes(), first, second] {
             if bytes.len() > room.len() {
                 let head = bytes.split_off(..room.len()).unwrap_or_default();
@@ -82,39 +125,10 @@ impl Sender {
         }
         // SAFETY: that many bytes have just been written, but for padding.
         unsafe { self.ring.advance_write_index(stored / 8) };
-        true
-    }
-
-    /// Sends an [`Enter`](Kind::Enter), as only a header if the same arguments have been sent lately.
-    /// Programs loop, and every line of the ring that is not written stays in the cache for the program.
-    #[inline(always)]
-    pub fn send_entry(&mut self, header: Header, arguments: &[u8]) -> bool {
-        if !REMEMBERED_BYTES.contains(&arguments.len()) {
-            return self.send_quickly(Header { result: -1, ..header }, arguments);
-        }
-        let hash = XxHash3_64::oneshot(arguments);
-        let slot = hash as usize % REMEMBERED;
-        let is_known = std::mem::replace(&mut self.sent[slot], hash) == hash;
-        self.send_quickly(Header { result: slot as i64, ..header }, if is_known { &[] } else { arguments })
-    }
-
-    /// The usual case of [`send`](Self::send), in as little code as it can be.
-    #[inline(always)]
-    pub fn send_quickly(&mut self, header: Header, bytes: &[u8]) -> bool {
-        let (words, (room, wrapped)) = ((HEADER + bytes.len()).div_ceil(8), self.ring.vacant_slices_mut());
-        if bytes.len() > MAX_PART || room.len() < words || 8 * (room.len() + wrapped.len()) < RING_BYTES / 2 {
-            return self.send(header, bytes, &[]);
-        }
-        // SAFETY: the room is aligned and long enough, and the index moves past what has just been written.
-        unsafe {
-            let start = room.as_mut_ptr().cast::<Header>();
-            start.write(Header { len: bytes.len() as u32, ..header });
-            if !bytes.is_empty() {
-                std::ptr::copy_nonoverlapping(bytes.as_ptr(), start.add(1).cast(), bytes.len());
-            }
-            prefetch(start.cast(), 8 * words);
-            self.ring.advance_write_index(words);
-        }
+        self.index = self.ring.write_index();
+        let (room, wrapped) = self.ring.vacant_slices_mut();
+        self.room = room.len().min((room.len() + wrapped.len()).saturating_sub(RING_BYTES / 16));
+        self.cursor = room.as_mut_ptr().cast();
         true
     }
 
@@ -146,50 +160,57 @@ impl Sender {
 
 impl Receiver {
     pub(crate) fn new(slot: &'static Slot) -> Receiver {
-        Receiver {
-            board: &slot.board,
-            ring: CachingCons::new(&slot.ring),
-            joined: Vec::new(),
-            remembered: Default::default(),
-        }
+        Receiver { board: &slot.board, ring: Cons::new(&slot.ring), joined: Vec::new() }
     }
 
     /// Takes the records that are in the ring now, and returns their size.
     /// Returns `None` if the process has overwritten the ring with something else.
     pub fn drain(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
-        let total = 8 * self.ring.occupied_len();
-        let mut take = |header: Header, bytes: &[u8]| {
-            if header.kind != Kind::Enter || !(0..REMEMBERED as i64).contains(&header.result) {
-                return take(header, bytes);
+        let (front, back) = self.ring.as_slices();
+        let mut unread = Unread(front.as_bytes(), back.as_bytes());
+        let (total, mut kept) = (unread.len(), unread.len());
+        while unread.len() > 0 {
+            let (mut header, Unread(first, second)) = ([0; HEADER], unread.split_off(HEADER)?);
+            match first.first_chunk() {
+                Some(whole) => header = *whole,
+                None => header.iter_mut().zip(first.iter().chain(second)).for_each(|(to, from)| *to = *from),
             }
-            let remembered = self.remembered.entry(header.result).or_default();
-            if !bytes.is_empty() {
-                bytes.clone_into(remembered);
-            }
-            take(header, remembered);
-        };
-        let mut left = total;
-        while left > 0 {
-            let mut header = [0; HEADER / 8];
-            self.ring.pop_slice(&mut header);
-            let header = Header::try_read_from_bytes(header.as_bytes()).ok()?;
+            let header = Header::try_read_from_bytes(&header).ok()?;
             let len = header.len as usize;
-            left = left.checked_sub(HEADER + len.next_multiple_of(8))?;
-            let (front, back) = self.ring.as_slices();
-            let (front, back) = (front.as_bytes(), back.as_bytes());
-            if len <= front.len() && self.joined.is_empty() && header.kind != Kind::Part {
-                take(header, &front[..len]);
+            let Unread(first, second) = unread.split_off(len.next_multiple_of(8))?.split_off(len)?;
+            if second.is_empty() && self.joined.is_empty() && header.kind != Kind::Part {
+                take(header, first);
             } else {
-                self.joined.extend_from_slice(&front[..len.min(front.len())]);
-                self.joined.extend_from_slice(&back[..len.saturating_sub(front.len())]);
+                self.joined.extend_from_slice(first);
+                self.joined.extend_from_slice(second);
                 if header.kind != Kind::Part {
                     take(header, &std::mem::take(&mut self.joined));
                 }
             }
-            // SAFETY: these bytes are in the ring, and bytes need no dropping.
-            unsafe { self.ring.advance_read_index(len.div_ceil(8)) };
+            if kept - unread.len() >= RELEASE || unread.len() == 0 {
+                // SAFETY: these bytes were in the ring and are not looked at again. Bytes need no dropping.
+                unsafe { self.ring.advance_read_index((kept - unread.len()) / 8) };
+                kept = unread.len();
+            }
         }
         Some(total)
+    }
+}
+
+/// Bytes before the ring's end, and those that follow them from its start.
+struct Unread<'a>(&'a [u8], &'a [u8]);
+
+impl<'a> Unread<'a> {
+    fn len(&self) -> usize {
+        self.0.len() + self.1.len()
+    }
+
+    fn split_off(&mut self, len: usize) -> Option<Unread<'a>> {
+        if self.0.is_empty() {
+            std::mem::swap(&mut self.0, &mut self.1);
+        }
+        let first = self.0.split_off(..len.min(self.0.len()))?;
+        Some(Unread(first, self.1.split_off(..len - first.len())?))
     }
 }
 
@@ -231,14 +252,29 @@ mod tests {
     }
 
     #[test]
-    fn repeated_arguments_take_only_a_header_and_arrive_whole() {
+    fn records_written_in_place_arrive_whole_over_many_laps() {
         let (recorder, memory) = Shared::create().unwrap();
         let mut sender = Shared::map(&memory).unwrap().new_sender().unwrap();
         let mut receiver = recorder.new_receivers(0).next().unwrap();
-        let sent = [vec![1; 400], vec![2; 400], vec![1; 400], vec![], vec![2; 400]];
-        assert!(sent.iter().all(|arguments| sender.send_entry(Header::default(), arguments)));
-        let mut received = Vec::new();
-        assert_eq!(receiver.drain(|_, bytes| received.push(bytes.to_vec())), Some(5 * HEADER + 800));
-        assert_eq!(received, sent);
+        let words = |number: u64| vec![number; number as usize % 500];
+        let (mut next, mut in_place) = (0, 0);
+        for number in 0..10_000 {
+            let (header, words) = (Header { ticks: number, ..Header::default() }, words(number));
+            if let Some(room) = sender.reserve(words.len()) {
+                room.copy_from_slice(&words);
+                // SAFETY: they have just been reserved.
+                unsafe { sender.publish(header, words.as_bytes().len()) };
+                in_place += 1;
+            } else {
+                assert!(sender.send(header, words.as_bytes(), &[]));
+            }
+            if number % 100 == 99 {
+                receiver.drain(|header, got| {
+                    assert!(header.ticks == next && got == vec![next; next as usize % 500].as_bytes());
+                    next += 1;
+                });
+            }
+        }
+        assert!(next == 10_000 && in_place > 9_900, "{next} arrived, {in_place} written in place");
     }
 }

@@ -48,6 +48,15 @@ pub(crate) struct Slot {
     pub ring: Ring,
 }
 
+/// What a piece of content is part of.
+#[derive(Clone, Copy)]
+pub enum Payload {
+    /// The program's memory.
+    Data = 1,
+    /// An image of device code.
+    Code,
+}
+
 #[derive(Clone, Copy)]
 pub enum Side {
     Program,
@@ -66,7 +75,8 @@ struct Sign {
 struct Control {
     /// Read at every call, so it shares its cache line only with what seldom changes.
     ended: AtomicBool,
-    data_dropped: AtomicBool,
+    /// The most essential [`Payload`] that is no longer kept, or 0.
+    dropped: AtomicU8,
     /// One more than the status, or 0.
     exit_status: AtomicU32,
     exit_ticks: AtomicU64,
@@ -152,6 +162,7 @@ impl Shared {
     }
 
     /// Whether either side has given up recording.
+    #[inline(always)]
     pub fn has_ended(&self) -> bool {
         self.control.ended.load(Relaxed)
     }
@@ -170,8 +181,8 @@ impl Shared {
         Some(Sender::new(*self, slot))
     }
 
-    pub fn wants_data(&self) -> bool {
-        !self.control.data_dropped.load(Relaxed)
+    pub fn wants(&self, payload: Payload) -> bool {
+        self.control.dropped.load(Relaxed) < payload as u8
     }
 
     pub fn heartbeats(&self) -> u64 {
@@ -222,9 +233,9 @@ impl Shared {
         self.slots.iter().take(used).skip(known).map(Receiver::new)
     }
 
-    /// Tells the process that its uploads and images are no longer kept.
-    pub fn drop_data(&self) {
-        self.control.data_dropped.store(true, Relaxed);
+    /// Tells the process that its data is no longer kept, or not even its code.
+    pub fn drop_up_to(&self, payload: Payload) {
+        self.control.dropped.fetch_max(payload as u8, Relaxed);
     }
 
     pub fn beat(&self) {

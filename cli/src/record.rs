@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Have the driver's core dump name the kernel and line of a fault. The driver then aborts the program
     #[arg(long, env = variable::LOCATE, value_parser = clap::builder::BoolishValueParser::new())]
     locate: bool,
+    /// Leave out the program's data and scalar arguments. The trace can be explained, but not replayed
+    #[arg(long, env = variable::NO_DATA, value_parser = clap::builder::BoolishValueParser::new())]
+    no_data: bool,
     /// Run the program up to N times, and keep the first failing trace and the last good one
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     until_failure: Option<u32>,
@@ -94,6 +97,7 @@ fn command(arguments: &Arguments) -> Result<Command> {
     );
     command.envs(arguments.hang_after.map(|time| (variable::HANG_AFTER, time.as_secs_f64().to_string())));
     command.envs(arguments.max_size.map(|size| (variable::MAX_SIZE, size.to_string())));
+    command.envs(arguments.no_data.then_some((variable::NO_DATA, "1")));
     command.envs(arguments.locate.then_some((variable::LOCATE, "1")));
     command.envs(arguments.kill_on_hang.then_some((variable::KILL_ON_HANG, "1")));
     Ok(command)

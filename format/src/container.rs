@@ -21,6 +21,17 @@ pub const MAX_BLOCK: usize = 512 << 20;
 /// An MCAP record starts with an opcode and an 8-byte length.
 pub const RECORD_HEADER: u64 = 9;
 
+/// What an attachment ends in if its checksum has not been computed.
+pub const NO_CHECKSUM: [u8; 4] = [0; 4];
+
+/// A [`DATA`] attachment up to its `size` bytes of pieces.
+pub fn data_head(size: usize) -> Vec<u8> {
+    let text = |text: &str| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
+    let fields = [&[0; 16][..], &text(DATA), &text("application/octet-stream"), &(size as u64).to_le_bytes()].concat();
+    let len = (fields.len() + size + NO_CHECKSUM.len()) as u64;
+    [&[mcap::records::op::ATTACHMENT][..], &len.to_le_bytes(), &fields].concat()
+}
+
 /// Lists what has been written since the previous index. Only what an index lists is part of the trace.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {

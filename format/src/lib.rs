@@ -33,6 +33,8 @@ pub enum Error {
     Foreign,
     #[error("was written by a newer offtrace (format {0}; this one reads up to {VERSION}), so upgrade to read it")]
     Newer(u32),
+    #[error("has a record at byte {0} that is intact but unknown to this offtrace, so upgrade to read it")]
+    Unknown(u64),
     #[error("is damaged at byte {offset}: {what}")]
     Damaged { offset: u64, what: &'static str },
 }

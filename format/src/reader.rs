@@ -168,8 +168,7 @@ impl Trace {
         let BatchPlace { offset, first, count, start_ns } = block.0;
         let calls =
             self.attachment::<Columns>(offset)?.calls(first, start_ns).filter(|calls| calls.len() == count as usize);
-        let mut calls =
-            calls.ok_or(Error::Damaged { offset, what: "its calls make no sense to this version of offtrace" })?;
+        let mut calls = calls.ok_or(Error::Unknown(offset))?;
         for (index, (end_ns, body)) in self.returned.range(first..CallIndex(block.indices().end)) {
             let call = &mut calls[(index.0 - first.0) as usize];
             if body.call == call.body.call {
@@ -285,7 +284,7 @@ impl Trace {
         let bytes = len
             .and_then(|len| zstd::bulk::decompress(&data, len as usize).ok())
             .ok_or(damaged("a record does not decompress"))?;
-        postcard::from_bytes(&bytes).map_err(|_| damaged("a record makes no sense to this version of offtrace"))
+        postcard::from_bytes(&bytes).map_err(|_| Error::Unknown(offset))
     }
 
     fn absorb(&mut self, index: Index, offset: u64) -> Result<(), Error> {

@@ -1,11 +1,12 @@
 //! Writes a trace as a stream. After each [`commit`](Writer::commit) the file is a trace that can be read.
 
-use crate::container::{BatchPlace, CALLS, DATA, INDEX, Index, PROFILE, PiecePlace};
+use crate::container::{BatchPlace, CALLS, INDEX, Index, NO_CHECKSUM, PROFILE, PiecePlace, data_head};
 use crate::{Batch, Entry, VERSION};
 use calls::content::Digest;
 use serde::Serialize;
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 
 const LEVEL: i32 = 1;
 
@@ -20,9 +21,15 @@ pub struct Writer {
     container: mcap::Writer<File>,
     compressor: zstd::bulk::Compressor<'static>,
     index: Index,
-    data: Vec<u8>,
-    /// The pieces in `data`, with offsets from its start.
-    gathered: Vec<PiecePlace>,
+    gathered: Vec<Stored<'static>>,
+    gathered_bytes: usize,
+}
+
+/// A piece as it goes into the file, and its own length.
+struct Stored<'a> {
+    digest: Digest,
+    len: u32,
+    bytes: Cow<'a, [u8]>,
 }
 
 /// A committed state that a writer can go back to.
@@ -36,12 +43,12 @@ impl Writer {
     pub fn new(file: File) -> io::Result<Writer> {
         let container = container(&file)?;
         let compressor = zstd::bulk::Compressor::new(LEVEL)?;
-        Ok(Writer { file, container, compressor, index: Index::default(), data: Vec::new(), gathered: Vec::new() })
+        Ok(Writer { file, container, compressor, index: Index::default(), gathered: Vec::new(), gathered_bytes: 0 })
     }
 
     /// The size of the file so far.
     pub fn size(&self) -> io::Result<u64> {
-        Ok((&self.file).stream_position()? + self.data.len() as u64)
+        Ok((&self.file).stream_position()? + self.gathered_bytes as u64)
     }
 
     pub fn entry(&mut self, entry: Entry) {
@@ -50,21 +57,28 @@ impl Writer {
 
     /// Stores a piece of content. `compress` is false when there is no time for it.
     pub fn piece(&mut self, digest: Digest, bytes: &[u8], compress: bool) -> io::Result<()> {
-        let mut shrink =
-            |bytes: &[u8]| self.compressor.compress(bytes).ok().filter(|small| small.len() < bytes.len() / 8 * 7);
-        let worth_trying = compress
-            && bytes.get(bytes.len() / 2..bytes.len() / 2 + SAMPLE).is_none_or(|sample| shrink(sample).is_some());
-        let compressed = if worth_trying { shrink(bytes) } else { None };
-        let stored = compressed.as_deref().unwrap_or(bytes);
-        let place = PiecePlace { digest, offset: 0, stored: stored.len() as u32, len: bytes.len() as u32 };
-        if stored.len() >= DATA_RECORD {
-            let offset = self.attach(DATA, "application/octet-stream", stored)?;
-            self.index.pieces.push(PiecePlace { offset, ..place });
-            return Ok(());
+        self.pieces([(digest, bytes)], compress)
+    }
+
+    /// Like [`piece`](Self::piece), and faster: the system takes one large write better than many small ones.
+    pub fn pieces<'a>(
+        &mut self,
+        pieces: impl IntoIterator<Item = (Digest, &'a [u8])>,
+        compress: bool,
+    ) -> io::Result<()> {
+        let pack = |(digest, bytes): (Digest, &'a [u8])| {
+            let compressed = if compress { self.shrink(bytes) } else { None };
+            Stored { digest, len: bytes.len() as u32, bytes: compressed.map_or(Cow::Borrowed(bytes), Cow::Owned) }
+        };
+        let pieces: Vec<Stored> = pieces.into_iter().map(pack).collect();
+        let size: usize = pieces.iter().map(|piece| piece.bytes.len()).sum();
+        if self.gathered_bytes + size >= DATA_RECORD {
+            return self.write_data(pieces);
         }
-        self.gathered.push(PiecePlace { offset: self.data.len() as u64, ..place });
-        self.data.extend_from_slice(stored);
-        if self.data.len() >= DATA_RECORD { self.write_gathered() } else { Ok(()) }
+        self.gathered_bytes += size;
+        self.gathered
+            .extend(pieces.into_iter().map(|piece| Stored { bytes: piece.bytes.into_owned().into(), ..piece }));
+        Ok(())
     }
 
     pub fn batch(&mut self, batch: &Batch) -> io::Result<()> {
@@ -83,7 +97,7 @@ impl Writer {
 
     /// Makes all that has been written part of the trace.
     pub fn commit(&mut self) -> io::Result<Checkpoint> {
-        self.write_gathered()?;
+        self.write_data(Vec::new())?;
         if !(self.index.batches.is_empty() && self.index.pieces.is_empty() && self.index.entries.is_empty()) {
             let next = Index { serial: self.index.serial + 1, ..Index::default() };
             let index = std::mem::replace(&mut self.index, next);
@@ -95,7 +109,7 @@ impl Writer {
     /// Forgets all that was written after a checkpoint.
     pub fn rewind(&mut self, to: Checkpoint) -> io::Result<()> {
         self.index = Index { serial: to.serial, ..Index::default() };
-        self.data.clear();
+        self.gathered_bytes = 0;
         self.gathered.clear();
         // After a failed write the container refuses all others. A new one writes the same header again.
         self.file.rewind()?;
@@ -115,33 +129,45 @@ impl Writer {
         self.container.into_inner();
     }
 
-    fn write_gathered(&mut self) -> io::Result<()> {
-        if !self.gathered.is_empty() {
-            let data = std::mem::take(&mut self.data);
-            let start = self.attach(DATA, "application/octet-stream", &data)?;
-            self.index
-                .pieces
-                .extend(self.gathered.drain(..).map(|piece| PiecePlace { offset: start + piece.offset, ..piece }));
+    fn shrink(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let mut shrink =
+            |bytes: &[u8]| self.compressor.compress(bytes).ok().filter(|small| small.len() < bytes.len() / 8 * 7);
+        let sample = bytes.get(bytes.len() / 2..bytes.len() / 2 + SAMPLE);
+        if sample.is_none_or(|sample| shrink(sample).is_some()) { shrink(bytes) } else { None }
+    }
+
+    /// Writes the gathered pieces and these as one record. The container would checksum them, as their digests do
+    /// already, and write them one by one, which together take a third of the time.
+    fn write_data(&mut self, more: Vec<Stored>) -> io::Result<()> {
+        let pieces: Vec<Stored> = std::mem::take(&mut self.gathered).into_iter().chain(more).collect();
+        self.gathered_bytes = 0;
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        let head = data_head(pieces.iter().map(|piece| piece.bytes.len()).sum());
+        let mut offset = (&self.file).stream_position()? + head.len() as u64;
+        for &Stored { digest, len, ref bytes } in &pieces {
+            self.index.pieces.push(PiecePlace { digest, offset, stored: bytes.len() as u32, len });
+            offset += bytes.len() as u64;
+        }
+        let parts = [&head[..]].into_iter().chain(pieces.iter().map(|piece| &*piece.bytes)).chain([&NO_CHECKSUM[..]]);
+        let mut parts: Vec<IoSlice> = parts.map(IoSlice::new).collect();
+        let mut parts = &mut parts[..];
+        while !parts.is_empty() {
+            match self.file.write_vectored(parts) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                written => IoSlice::advance_slices(&mut parts, written?),
+            }
         }
         Ok(())
     }
 
     fn attach_compressed(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        let bytes = self.compressor.compress(&postcard::to_stdvec(value).map_err(io::Error::other)?)?;
-        self.attach(name, "application/zstd", &bytes).map(drop)
-    }
-
-    /// Returns where the bytes lie in the file. Only their checksum follows them.
-    fn attach(&mut self, name: &str, media_type: &str, bytes: &[u8]) -> io::Result<u64> {
-        let attachment = mcap::Attachment {
-            log_time: 0,
-            create_time: 0,
-            name: name.into(),
-            media_type: media_type.into(),
-            data: bytes.into(),
-        };
-        self.container.attach(&attachment).map_err(unwrap_io)?;
-        Ok((&self.file).stream_position()? - 4 - bytes.len() as u64)
+        let data = self.compressor.compress(&postcard::to_stdvec(value).map_err(io::Error::other)?)?.into();
+        let (name, media_type) = (name.into(), "application/zstd".into());
+        self.container
+            .attach(&mcap::Attachment { log_time: 0, create_time: 0, name, media_type, data })
+            .map_err(unwrap_io)
     }
 }
 

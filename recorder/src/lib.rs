@@ -1,5 +1,6 @@
 //! The daemon behind one recorded process: it drains the rings, orders the calls, writes the trace and watches for hangs.
 
+mod blanks;
 mod clock;
 mod located;
 mod output;
@@ -16,9 +17,9 @@ pub use output::{check_writable, set_aside};
 pub use settings::{DEFAULT_HANG_AFTER, parse_seconds, parse_size};
 
 use anyhow::Result;
-use calls::CallId;
 use calls::notes::Fact;
-use channel::{Receiver, Shared, Side, handshake};
+use calls::{CallId, CallIndex};
+use channel::{Payload, Receiver, Shared, Side, handshake};
 use clock::Clock;
 use format::{Entry, Mark};
 use process::Process;
@@ -53,12 +54,15 @@ pub fn serve(socket: UnixStream, started: impl FnOnce(&Path) + Send + 'static) -
         let settings = Settings::read(&hello)?;
         let (shared, memory) = Shared::create()?;
         let process = Process::new(pid);
-        let context = process
-            .context(&settings)
-            .into_iter()
-            .map(|(key, value)| Entry::Fact(Fact::Context { key: key.into(), value }));
+        let fact = |(key, value): (&str, String)| Entry::Fact(Fact::Context { key: key.into(), value });
+        let mut first: Vec<Entry> = process.context(&settings).into_iter().map(fact).collect();
+        if settings.no_data {
+            shared.drop_up_to(Payload::Data);
+            let reason = "it was recorded with --no-data".into();
+            first.push(Entry::Mark(Mark::DataDropped { from: CallIndex(0), reason }));
+        }
         let own = settings.clone();
-        let store = Store::start(move || output::create(&own, pid), started, settings.max_size, context.collect())?;
+        let store = Store::start(move || output::create(&own, pid), started, settings.max_size, first)?;
         Ok((Clock::new(hello.ticks), settings, shared, memory, process, store))
     };
     let (clock, settings, shared, memory, process, store) = set_up().inspect_err(|error| {
@@ -70,7 +74,7 @@ pub fn serve(socket: UnixStream, started: impl FnOnce(&Path) + Send + 'static) -
     drop(socket);
 
     let mut recorder = Recorder {
-        sequence: Sequence::new(store.clone(), &process, &settings.directory),
+        sequence: Sequence::new(store.clone(), &process, &settings),
         stalls: Stalls::new(settings.hang_after),
         shared,
         clock,
@@ -154,10 +158,14 @@ impl Recorder {
         self.receivers.extend(self.shared.new_receivers(self.receivers.len()));
         let mut total = 0;
         for receiver in &mut self.receivers {
-            let take = |header, bytes: &[u8]| {
-                self.shared.beat();
+            let take = |header: channel::Header, bytes: &[u8]| {
+                // A piece may have to wait for storage.
+                if header.kind == channel::Kind::Piece {
+                    self.shared.beat();
+                }
                 self.sequence.take(&self.clock, self.shared.pulses(), header, bytes);
             };
+            self.shared.beat();
             match receiver.drain(take) {
                 Some(drained) => total += drained,
                 None => self.store.fail("the program overwrote the recorder's memory".into()),
@@ -193,7 +201,7 @@ impl Recorder {
         let status = self.store.status();
         self.messages.extend(status.warning.map(|warning| format!("offtrace: {warning}\n")));
         if status.data_dropped {
-            self.shared.drop_data();
+            self.shared.drop_up_to(Payload::Code);
         }
         if let Some(failure) = status.failure.filter(|_| self.shared.end()) {
             self.messages

@@ -40,6 +40,7 @@ impl Process {
         let optional = [
             ("job", settings.job.clone()),
             ("rank", settings.rank.clone()),
+            ("no_data", settings.no_data.then(|| "1".into())),
             ("driver.kernel_module", module.split_whitespace().find(is_version).map(str::to_owned)),
         ];
         let mut context = vec![

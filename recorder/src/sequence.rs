@@ -1,7 +1,9 @@
 //! Assembles the rings' records into calls, and puts the calls of all threads in the order of their starts.
 
+use crate::blanks::Blanks;
 use crate::clock::Clock;
 use crate::process::Process;
+use crate::settings::Settings;
 use crate::store::Store;
 use crate::symbols::Symbols;
 use calls::content::Digest;
@@ -10,7 +12,6 @@ use calls::{CallId, CallIndex, StackId, Status, ThreadId, View};
 use channel::{Header, Kind};
 use format::{Batch, Body, Entry, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 /// A call that is still open after this long is written as open, so that it holds up no others.
@@ -50,6 +51,8 @@ impl Open {
 pub struct Sequence {
     store: Arc<Store>,
     symbols: Symbols,
+    /// Set with `--no-data`. Every body goes through it on its way to the store.
+    blanks: Option<Blanks>,
     /// Each thread's open calls, outermost first.
     open: FxHashMap<ThreadId, Vec<Open>>,
     /// Calls that have returned and have no index yet.
@@ -65,9 +68,10 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(store: Arc<Store>, process: &Process, directory: &Path) -> Sequence {
+    pub fn new(store: Arc<Store>, process: &Process, settings: &Settings) -> Sequence {
         Sequence {
-            symbols: Symbols::start(store.clone(), process, directory),
+            symbols: Symbols::start(store.clone(), process, &settings.directory),
+            blanks: settings.no_data.then(Blanks::default),
             store,
             open: FxHashMap::default(),
             returned: Vec::new(),
@@ -140,10 +144,17 @@ impl Sequence {
             call.body.stack = self.symbols.canonical(StackId(header.stack));
         }
         self.new_error |= !result.is_answer() && self.errors.insert(result);
+        if let Some((blanks, row)) = self.blanks.as_mut().zip(call.body.call.row()).filter(|_| result.is_ok()) {
+            blanks.observe(View { row, input: &call.body.input, output: &call.body.output });
+        }
         match index {
-            Some(index) => self.store.entry(Entry::Returned { index, end_ns, body: Arc::new(call.body) }),
+            Some(index) => self.store.entry(Entry::Returned { index, end_ns, body: self.kept(call.body) }),
             None => self.returned.push(call),
         }
+    }
+
+    fn kept(&self, body: Body) -> Arc<Body> {
+        Arc::new(self.blanks.as_ref().map(|blanks| blanks.apply(&body)).unwrap_or(body))
     }
 
     /// Adds a call that a thread was in when its process ended, and that only its board showed.
@@ -188,7 +199,14 @@ impl Sequence {
             observe(call.thread, View { row, input: &call.body.input, output: &call.body.output }, call.body.result);
             // A thread can be preempted between reading the clock and publishing. Its call then starts late in truth, too.
             self.last_start_ns = self.last_start_ns.max(call.start_ns);
-            self.batch.push(self.next, call.thread, self.last_start_ns, call.end_ns, &call.body);
+            let blanked = self.blanks.as_ref().map(|blanks| blanks.apply(&call.body));
+            self.batch.push(
+                self.next,
+                call.thread,
+                self.last_start_ns,
+                call.end_ns,
+                blanked.as_ref().unwrap_or(&call.body),
+            );
             self.next.0 += 1;
             if self.batch.len() >= self.batch_limit || self.batch.bytes() >= batch_bytes {
                 self.store.batch(std::mem::take(&mut self.batch));
@@ -214,10 +232,8 @@ impl Sequence {
 
     /// Writes again the open calls that have been written already, whose notes may have grown since.
     pub fn finish(self) {
-        for open in self.open.into_values().flatten() {
-            open.index
-                .into_iter()
-                .for_each(|index| self.store.entry(Entry::Amended { index, body: Arc::new(open.call.body.clone()) }));
+        for (index, body) in self.open.values().flatten().filter_map(|open| Some((open.index?, &open.call.body))) {
+            self.store.entry(Entry::Amended { index, body: self.kept(body.clone()) });
         }
         self.core_dump.iter().flat_map(|core| crate::located::take(core)).for_each(|entry| self.store.entry(entry));
         self.symbols.finish();

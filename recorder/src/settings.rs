@@ -16,6 +16,7 @@ pub struct Settings {
     pub output: Option<PathBuf>,
     pub hang_after: Duration,
     pub kill_on_hang: bool,
+    pub no_data: bool,
     pub max_size: Option<u64>,
     pub job: Option<String>,
     pub rank: Option<String>,
@@ -36,6 +37,7 @@ impl Settings {
             hang_after: parsed(variable::HANG_AFTER, text(variable::HANG_AFTER), parse_seconds)?
                 .unwrap_or(DEFAULT_HANG_AFTER),
             kill_on_hang: parsed(variable::KILL_ON_HANG, text(variable::KILL_ON_HANG), parse_switch)?.unwrap_or(false),
+            no_data: parsed(variable::NO_DATA, text(variable::NO_DATA), parse_switch)?.unwrap_or(false),
             max_size: parsed(variable::MAX_SIZE, text(variable::MAX_SIZE), parse_size)?,
             job: variable::JOB.into_iter().find_map(text),
             rank: variable::RANK.into_iter().find_map(text),

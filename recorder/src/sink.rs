@@ -97,16 +97,9 @@ impl<'a> Sink<'a> {
 
     fn write(&mut self, item: Item, hurry: bool) -> io::Result<()> {
         match item {
-            Item::Piece(digest, _) if self.stored.contains(&digest) => {}
-            Item::Piece(_, bytes) if self.size()? + bytes.len() as u64 > self.limit / 8 * 7 || self.tail.is_some() => {
-                self.drop_data();
-            }
-            Item::Piece(digest, bytes) => {
-                if self.stored.len() >= MAX_REMEMBERED {
-                    self.stored.clear();
-                }
-                self.stored.insert(digest);
-                self.writer.piece(digest, &bytes, !hurry)?;
+            Item::Pieces(pieces) => {
+                self.pieces(&pieces, hurry)?;
+                self.store.recycle(pieces.into_iter().map(|(_, buffer)| buffer));
             }
             Item::Batch(batch) => self.batch(batch)?,
             Item::Entry(entry) => self.entry(entry),
@@ -120,6 +113,26 @@ impl<'a> Sink<'a> {
             Item::Finish => self.writer.finish()?,
         }
         Ok(())
+    }
+
+    fn pieces(&mut self, pieces: &[(Digest, Vec<u8>)], hurry: bool) -> io::Result<()> {
+        if self.stored.len() >= MAX_REMEMBERED {
+            self.stored.clear();
+        }
+        let (mut size, mut kept) = (self.size()?, Vec::new());
+        for (digest, bytes) in pieces {
+            if self.stored.contains(digest) {
+                continue;
+            }
+            size += bytes.len() as u64;
+            if size > self.limit / 8 * 7 || self.tail.is_some() {
+                self.drop_data();
+                break;
+            }
+            self.stored.insert(*digest);
+            kept.push((*digest, &bytes[..]));
+        }
+        self.writer.pieces(kept, !hurry)
     }
 
     fn entry(&mut self, entry: Entry) {

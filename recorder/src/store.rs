@@ -5,7 +5,7 @@ use crate::output::Output;
 use crate::sink::Sink;
 use anyhow::{Result, anyhow, bail};
 use calls::CallIndex;
-use calls::content::Digest;
+use calls::content::{Digest, PIECE};
 use format::{Batch, Entry, Mark};
 use parking_lot::{Condvar, Mutex};
 use std::collections::VecDeque;
@@ -25,8 +25,12 @@ const HURRY: usize = 128 << 20;
 /// Storage keeps up if it takes this much within this time.
 const KEEPING_UP: (usize, Duration) = (32 << 20, Duration::from_millis(400));
 
+/// How many pieces are written at once, and how many of their buffers are kept.
+const MAX_TOGETHER: usize = 32;
+const MAX_SPARE: usize = 128;
+
 pub enum Item {
-    Piece(Digest, Vec<u8>),
+    Pieces(Vec<(Digest, Vec<u8>)>),
     Batch(Batch),
     Entry(Entry),
     Commit { durable: bool },
@@ -50,6 +54,8 @@ struct Queue {
     items: VecDeque<Item>,
     bytes: usize,
     status: Status,
+    /// The buffers of pieces that have been written. Fresh memory costs more than the copy into it.
+    spare: Vec<Vec<u8>>,
     calls_dropped: bool,
     /// The trace's size limit, or 0 until it is known.
     limit: u64,
@@ -65,7 +71,7 @@ pub struct Store {
 impl Item {
     fn bytes(&self) -> usize {
         match self {
-            Item::Piece(_, bytes) => bytes.len(),
+            Item::Pieces(pieces) => pieces.iter().map(|(_, bytes)| bytes.len()).sum(),
             Item::Batch(batch) => batch.bytes(),
             _ => 0,
         }
@@ -154,10 +160,26 @@ impl Store {
                 queue.items.extend(mark.map(Item::Entry));
             }
         }
-        let is_wanted = !queue.status.data_dropped;
+        if queue.status.data_dropped {
+            return;
+        }
+        let mut buffer = queue.spare.pop_if(|spare| spare.len() == bytes.len()).unwrap_or_default();
         drop(queue);
-        if is_wanted {
-            self.push(Item::Piece(digest, bytes.to_vec()));
+        bytes.clone_into(&mut buffer);
+        let mut queue = self.queue.lock();
+        queue.bytes += buffer.len();
+        match queue.items.back_mut() {
+            Some(Item::Pieces(pieces)) if pieces.len() < MAX_TOGETHER => pieces.push((digest, buffer)),
+            _ => queue.items.push_back(Item::Pieces(vec![(digest, buffer)])),
+        }
+        self.changed.notify_all();
+    }
+
+    pub fn recycle(&self, buffers: impl Iterator<Item = Vec<u8>>) {
+        let whole: Vec<Vec<u8>> = buffers.filter(|buffer| buffer.len() == PIECE).collect();
+        let mut queue = self.queue.lock();
+        if queue.spare.len() < MAX_SPARE {
+            queue.spare.extend(whole);
         }
     }
 

@@ -1,42 +1,34 @@
 //! Cheap queries, of which a training step makes thousands. One is logged only if it, or its answer, is new.
 //! This path is compiled into each hook, where the types of the arguments are known.
 
-use crate::doors::Door;
+use crate::doors::{self, Door};
 use crate::thread::{self, Thread};
 use crate::{hook, live};
 use calls::ctype::{CType, Described};
-use calls::{CallId, Status, cuda};
+use calls::{CallId, Status};
 use channel::Board;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-
-/// The real function behind each door, for the cheap queries that have been made once. 0 for every other call.
-static ENTRIES: [[AtomicUsize; 2]; cuda::COUNT] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; cuda::COUNT];
-
-pub fn enable(door: Door, id: CallId, entry: usize) {
-    ENTRIES[usize::from(id.0)][door as usize].store(entry, Relaxed);
-}
 
 /// Makes the call if it is a cheap query. `answers` hashes the arguments, once it is known whether the call succeeded.
 ///
 /// # Safety
 /// The words must be the arguments that `call` passes.
 #[inline(always)]
-pub unsafe fn try_call(
+pub unsafe fn try_call<const N: usize>(
     door: Door,
     id: CallId,
-    words: &[u64],
+    words: impl Fn() -> [u64; N],
     call: impl FnOnce(usize) -> Status,
     answers: impl FnOnce(u64, bool) -> u64,
 ) -> Option<Status> {
-    let entry = ENTRIES[usize::from(id.0)][door as usize].load(Relaxed);
-    let thread = if entry == 0 { None } else { thread::peek() }?;
+    let (entry, thread) = (doors::shortcut(door, id)?, thread::peek()?);
     // SAFETY: the state is this thread's own, and is not borrowed across the call.
-    let status = on_board(unsafe { (*thread).board }, id, words, || call(entry));
+    let status = on_board(unsafe { (*thread).sender.board }, id, &words(), || call(entry));
     // SAFETY: as above.
-    if !is_repeat(unsafe { &mut *thread }, id, answers(seed(id, status), status.is_ok())) {
+    if !count_repeat(unsafe { &mut *thread }, id, answers(seed(id, status), status.is_ok())) {
         // SAFETY: the caller vouches for the words.
-        unsafe { hook::log_answer(id, words, status) };
+        unsafe { hook::log_answer(id, &words(), status) };
     }
     Some(status)
 }
@@ -73,20 +65,32 @@ pub unsafe fn answer<T: Described>(argument: T, succeeded: bool) -> u64 {
         CType::Pointer { to, .. } if succeeded && argument.word() != 0 => unsafe {
             live::number(argument.word(), to.size())
         },
-        CType::Pointer { .. } => 0,
+        CType::Pointer { .. } => {
+            std::hint::cold_path();
+            0
+        }
         _ => argument.word(),
     }
 }
 
 /// Counts the query if the thread has recently had the same answer to it.
 #[inline(always)]
-pub fn is_repeat(thread: &mut Thread, id: CallId, hash: u64) -> bool {
+pub fn count_repeat(thread: &mut Thread, id: CallId, hash: u64) -> bool {
+    let is_repeat = is_repeat(thread, hash);
+    if is_repeat {
+        bump(&thread.sender.board.counts[usize::from(id.0)]);
+    }
+    is_repeat
+}
+
+/// Whether the thread has recently had this hash of a query and its answer.
+#[inline(always)]
+pub fn is_repeat(thread: &mut Thread, hash: u64) -> bool {
     // Two slots, so that two frequent queries cannot keep evicting each other.
     let slots = &mut thread.answers[(hash >> 57) as usize];
-    let is_known = slots.contains(&hash);
-    if is_known {
-        bump(&thread.board.counts[usize::from(id.0)]);
-    } else {
+    let is_known = (slots[0] == hash) | (slots[1] == hash);
+    if !is_known {
+        std::hint::cold_path();
         *slots = [hash, slots[0]];
     }
     is_known

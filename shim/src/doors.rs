@@ -1,7 +1,7 @@
 //! The three ways by which a program reaches the driver: exported symbols, `dlsym` and `cuGetProcAddress`.
 //! Each asks the real thing first, and picks the hook from the pointer that it gets.
 
-use crate::{counted, hook, session};
+use crate::{counted, hook, launch, session};
 use calls::ctype::Described;
 use calls::cuda::{self, id, *};
 use calls::{CallId, Status};
@@ -21,6 +21,20 @@ pub enum Door {
     Asked,
 }
 
+/// The real function behind each door, for the calls that have a short path and have been made once.
+static SHORTCUTS: [[AtomicUsize; 2]; cuda::COUNT] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; cuda::COUNT];
+
+pub fn open_shortcut(door: Door, id: CallId, entry: usize) {
+    if shortcut(door, id).is_none() {
+        SHORTCUTS[usize::from(id.0)][door as usize].store(entry, Relaxed);
+    }
+}
+
+#[inline(always)]
+pub fn shortcut(door: Door, id: CallId) -> Option<usize> {
+    Some(SHORTCUTS[usize::from(id.0)][door as usize].load(Relaxed)).filter(|&entry| entry != 0)
+}
+
 macro_rules! hooks {
     ($($id:literal $name:ident($($param:ident: $ty:ty),*);)*) => {
         #[allow(non_snake_case, clippy::too_many_arguments)]
@@ -29,23 +43,44 @@ macro_rules! hooks {
             $(pub mod $name {
                 use super::*;
 
+                const ID: CallId = CallId($id);
+
+                /// `entry` must be the real function of this name, and the arguments the program's own.
+                #[inline(always)]
+                unsafe fn call(entry: usize, $($param: $ty),*) -> Status {
+                    // SAFETY: the caller vouches for both.
+                    unsafe { Status(std::mem::transmute::<usize, unsafe extern "C" fn($($ty),*) -> i32>(entry)($($param),*)) }
+                }
+
                 #[inline(always)]
                 unsafe fn through(door: Door, $($param: $ty),*) -> i32 {
-                    // SAFETY: `entry` is the real function of this name, and the arguments are the program's own.
-                    let call = |entry: usize| unsafe {
-                        Status(std::mem::transmute::<usize, unsafe extern "C" fn($($ty),*) -> i32>(entry)($($param),*))
-                    };
                     let words = || [$($param.word()),*];
                     // SAFETY: the words are the arguments of this entry point, and a cheap query's pointers are outputs.
                     unsafe {
+                        let call = |entry| call(entry, $($param),*);
                         #[allow(unused_variables)]
                         let answers = |hash: u64, succeeded: bool| {
                             $(let hash = counted::mix(hash, counted::answer($param, succeeded));)*
                             hash
                         };
-                        let counted = if words().len() <= 4 { counted::try_call(door, CallId($id), &words(), call, answers) } else { None };
-                        counted.unwrap_or_else(|| enter(door, CallId($id), &words(), &call)).0
+                        let made = match words().len() {
+                            _ if launch::has_short_path(ID) => launch::try_call(door, ID, &words(), call),
+                            ..=4 => counted::try_call(door, ID, words, call, answers),
+                            _ => None,
+                        };
+                        let Some(status) = made else {
+                            std::hint::cold_path();
+                            return the_long_way($($param,)* door);
+                        };
+                        status.0
                     }
+                }
+
+                /// A function of its own, so that the short paths keep the arguments in registers.
+                #[inline(never)]
+                unsafe fn the_long_way($($param: $ty,)* door: Door) -> i32 {
+                    // SAFETY: as above.
+                    unsafe { enter(door, ID, &[$($param.word()),*], &|entry| call(entry, $($param),*)).0 }
                 }
 
                 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@ use calls::{Handle, KernelId, View};
 use driver::Driver;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,9 +19,9 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Layout {
     pub id: KernelId,
     pub params: Arc<[(u32, u32)]>,
-    pub size: usize,
-    /// The parameters leave gaps, or end within a word.
-    pub has_padding: bool,
+    pub size: u32,
+    /// Some parameter is so aligned that more than a word lies before it.
+    pub has_wide_gaps: bool,
 }
 
 #[derive(Clone)]
@@ -58,26 +59,33 @@ pub struct KernelCache {
     familiar: FxHashSet<Handle>,
 }
 
+impl Handles {
+    #[inline(always)]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+}
+
 impl KernelCache {
-    #[inline]
     fn refresh(&mut self, handles: &Handles) {
-        let epoch = handles.epoch.load(Relaxed);
+        let epoch = handles.epoch();
         if self.epoch != epoch {
             *self = KernelCache { epoch, ..KernelCache::default() };
         }
     }
+
+    /// The layout of a function that this thread has launched before.
     #[inline(always)]
-    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
-        self.refresh(handles);
-        if !self.layouts.contains_key(&function) {
-            self.fetch(handles, function);
-        }
-        self.layouts.get(&function)
+    pub fn cached(&self, handles: &Handles, function: Handle) -> Option<&Layout> {
+        self.layouts.get(&function).filter(|_| self.epoch == handles.epoch())
     }
 
-    #[cold]
-    fn fetch(&mut self, handles: &Handles, function: Handle) {
-        self.layouts.extend(handles.known.lock().layouts.get(&function).map(|layout| (function, layout.clone())));
+    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
+        self.refresh(handles);
+        Some(match self.layouts.entry(function) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(handles.known.lock().layouts.get(&function)?.clone()),
+        })
     }
 }
 
@@ -101,10 +109,11 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
         },
     };
     let params = kernel.params.clone().unwrap_or_default();
-    let size = params.iter().map(|&(offset, size)| (offset + size) as usize).max().unwrap_or(0);
-    let has_padding = params.iter().map(|&(_, size)| size as usize).sum::<usize>() != size.next_multiple_of(8);
+    let size = params.iter().map(|&(offset, size)| offset + size).max().unwrap_or(0);
+    let ends = std::iter::once(0).chain(params.iter().map(|&(offset, size)| offset + size + 8));
+    let has_wide_gaps = params.iter().zip(ends).any(|(&(offset, _), cleared)| offset > cleared);
     let id = kernel_id(thread, kernel);
-    handles.known.lock().layouts.insert(function, Layout { id, params: params.into(), size, has_padding });
+    handles.known.lock().layouts.insert(function, Layout { id, params: params.into(), size, has_wide_gaps });
     true
 }
 

@@ -8,20 +8,20 @@ use crate::{callbacks, context, doors, handles, launch, live, stacks};
 use calls::capture::Phase;
 use calls::cuda::{self, Kind, id};
 use calls::op::{Space, Verb};
-use calls::shape::Role;
+use calls::shape::{Flow, Role};
 use calls::{CallId, Class, Row, StackId, Status, View};
 use channel::{Board, Header};
 use driver::Driver;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A row, digested for the hot path.
 pub struct Plan {
     row: &'static Row,
-
     /// It takes or returns a context or a function, and is no launch: those are described as they are captured.
     shows_handles: bool,
+    /// It has no verb, and the driver reads nothing through its pointers.
+    is_flat: bool,
     takes_callback: bool,
 }
 
@@ -38,9 +38,12 @@ impl Plan {
                     || row.id == id::cuLibraryGetModule;
             Plan {
                 row,
-
                 shows_handles: row.verb != Verb::Launch
                     && (changes_functions || targets().any(|shape| is_followed(&shape.role))),
+                is_flat: row.verb == Verb::None
+                    && !changes_functions
+                    && shapes()
+                        .all(|shape| shape.is_flat() || matches!(shape.role, Role::Pointer { flow: Flow::Out, .. })),
                 takes_callback: matches!(row.verb, Verb::Callback | Verb::AddNode | Verb::SetNode),
             }
         };
@@ -57,33 +60,15 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
     let is_look_up =
         matches!(id, id::cuGetExportTable | id::cuGetErrorName | id::cuGetErrorString | id::cuDriverGetVersion);
     let claim = if is_look_up { None } else { thread::claim(id == id::cuInit) };
-    let Some(mut thread) = claim else { return call(entry) };
-    if matches!(id, id::cuLaunchKernel | id::cuLaunchKernel_ptsz) {
-        // SAFETY: the caller vouches for the words.
-        if let Some(status) = unsafe { launch::try_call(&mut thread, id, words, || call(entry)) } {
-            return status;
-        }
-    }
-    // SAFETY: as above.
-    unsafe { record(door, &mut thread, id, entry, words, call) }
-}
-
-#[inline(never)]
-unsafe fn record(
-    door: Door,
-    thread: &mut Thread,
-    id: CallId,
-    entry: usize,
-    words: &[u64],
-    call: &dyn Fn(usize) -> Status,
-) -> Status {
+    let Some(mut claim) = claim else { return call(entry) };
+    let thread = &mut *claim;
     let Some(driver) = doors::driver() else { return call(entry) };
     let session = thread.session;
     let plan = &session.plans[usize::from(id.0)];
     let mut hook = Hook { thread, driver, plan, words, entry, call, status: None };
     let record = || match plan.row {
-        row if row.repeats && row.verb == Verb::None => {
-            counted::enable(door, id, entry);
+        row if (row.repeats && row.verb == Verb::None) || launch::has_short_path(id) => {
+            doors::open_shortcut(door, id, entry);
             hook.log();
         }
         row if row.verb == Verb::CaptureInfo && !session.watch.is_capturing() => hook.count_capture_info(),
@@ -130,7 +115,7 @@ impl Hook<'_> {
     }
 
     fn make_on_board(&mut self) -> Status {
-        let (board, words) = (self.thread.board, self.words);
+        let (board, words) = (self.thread.sender.board, self.words);
         counted::on_board(board, self.plan.row.id, words, || self.make())
     }
 
@@ -138,7 +123,7 @@ impl Hook<'_> {
     fn count_capture_info(&mut self) {
         let (id, status) = (self.plan.row.id, self.make_on_board());
         let hash = counted::mix(counted::seed(id, status), self.words[0]);
-        if self.answered().len() == self.words.len() || !counted::is_repeat(self.thread, id, hash) {
+        if self.answered().len() == self.words.len() || !counted::count_repeat(self.thread, id, hash) {
             self.log_made(arch::ticks(), status, Interest::None);
         }
     }
@@ -158,7 +143,7 @@ impl Hook<'_> {
         if status != Status::CUDA_ERROR_NOT_READY || !self.thread.notes.is_empty() {
             return self.log_made(start, status, interest);
         }
-        let board: &Board = self.thread.board;
+        let board: &Board = self.thread.sender.board;
         show(&board.poll_words, self.words);
         board.polling.store(u32::from(self.plan.row.id.0) + 1, Relaxed);
         bump(&board.polls);
@@ -193,7 +178,7 @@ impl Hook<'_> {
             self.prepare_driver();
         }
         self.thread.driver_calls += 1;
-        let stack = if row.verb.wants_stack() { stacks::current(self.thread, row.id) } else { StackId(0) };
+        let stack = if row.verb.wants_stack() { stacks::current(self.thread, row.id.0.into()) } else { StackId(0) };
         let mut input = std::mem::take(&mut self.thread.input);
         // SAFETY: see `Hook`.
         let undescribed = unsafe { live::capture(self.thread, row, self.words, Phase::Entry, &mut input) };
@@ -233,16 +218,25 @@ impl Hook<'_> {
             unsafe { live::capture(self.thread, row, &words, Phase::Exit, &mut output) };
         }
         let view = View { row, input: &input, output: &output };
-        if status.is_ok() && self.plan.shows_handles && row.class != Class::Query {
+        if status.is_ok() && self.plan.shows_handles && row.class != Class::Query && !self.is_old_news(&output) {
             handles::observe(self.thread, self.driver, view);
         }
         if status.is_ok() && row.verb == Verb::Init && !session.devices_described.swap(true, Relaxed) {
             context::describe_devices(self.thread, self.driver);
         }
         session.watch.after(self.thread, self.driver, view, status, interest);
-        let stack = if status.is_answer() { StackId(0) } else { stacks::current(self.thread, row.id) };
+        let stack = if status.is_answer() { StackId(0) } else { stacks::current(self.thread, row.id.0.into()) };
         self.thread.exit(status, end, stack, &output);
         (self.thread.input, self.thread.output) = (input, output);
+    }
+
+    /// Whether the call only asks about handles, and the thread has had this answer since any could have changed.
+    #[inline(always)]
+    fn is_old_news(&mut self, output: &[u8]) -> bool {
+        let Plan { row, is_flat, .. } = self.plan;
+        let output = output.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let words = self.words.iter().copied().chain(output).chain([self.thread.session.handles.epoch()]);
+        *is_flat && counted::is_repeat(self.thread, words.fold(!u64::from(row.id.0), counted::mix))
     }
 
     #[cold]

@@ -1,57 +1,102 @@
-//! The usual launch: a known kernel, and no host memory in play.
+//! The usual launch: a kernel that the thread has launched before, and no host memory in play.
 //!
-//! The driver leaves the processor's caches cold, so here the time is in the amount of code. The record is the one that
-//! [`capture`](calls::capture) would make, and anything unusual is left to that.
+//! The program and the driver leave the processor's caches cold, so here the time is in the amount of code. The record
+//! is written straight into the ring. It is the one that [`capture`](calls::capture) would make, and anything unusual
+//! is left to that.
 
-use crate::thread::Thread;
-use crate::{live, stacks};
+use crate::doors::{self, Door};
+use crate::live::{self, Params};
+use crate::stacks;
+use crate::thread::{self, Thread};
 use calls::capture::Link;
+use calls::cuda::id;
+use calls::op::Stream;
 use calls::{CallId, Handle, StackId, Status};
+use std::hint::cold_path;
 use zerocopy::IntoBytes;
 
-/// The positions of `cuLaunchKernel`'s arguments.
-const FUNCTION: usize = 0;
-const PARAMS: usize = 9;
-const EXTRA: usize = 10;
-const WORDS: usize = 11;
+/// A `CUlaunchConfig` in words: its size, and where it has the stream, the attributes and their count.
+const CONFIG: usize = 7;
+const STREAM: usize = 4;
+const ATTRIBUTES: usize = 5;
+const COUNT: usize = 6;
+/// The size of a `CUlaunchAttribute` in words.
+const ATTRIBUTE: usize = 9;
+const MAX_ATTRIBUTES: usize = 32;
 
-/// The size of a thread's buffer, which has room for the parameters of all but the largest kernels.
-pub const BUFFER_WORDS: usize = WORDS + 1 + 512;
+#[inline(always)]
+pub const fn has_short_path(id: CallId) -> bool {
+    matches!(id, id::cuLaunchKernel | id::cuLaunchKernel_ptsz | id::cuLaunchKernelEx | id::cuLaunchKernelEx_ptsz)
+}
 
 /// Makes and records the launch, unless it is unusual.
 ///
 /// # Safety
-/// The words must be the arguments of `cuLaunchKernel` that `call` passes.
+/// The words must be the arguments that `call` passes.
 #[inline(always)]
-pub unsafe fn try_call(
-    thread: &mut Thread,
-    id: CallId,
-    words: &[u64],
-    call: impl FnOnce() -> Status,
-) -> Option<Status> {
-    let (words, session): (&[u64; WORDS], _) = (words.try_into().ok()?, thread.session);
-    if words[PARAMS] == 0 || words[EXTRA] != 0 || session.watch.is_engaged() {
+pub unsafe fn try_call(door: Door, id: CallId, words: &[u64], call: impl FnOnce(usize) -> Status) -> Option<Status> {
+    let entry = doors::shortcut(door, id)?;
+    let mut thread = thread::reclaim()?;
+    // SAFETY: the caller vouches for the words.
+    if unsafe { enter(&mut thread, id, words) }.is_none() {
+        cold_path();
         return None;
     }
-    let kernel = thread.kernels.get(&session.handles, Handle(words[FUNCTION]))?;
-    let record = thread.launch.get_mut(..WORDS + 1 + kernel.size.div_ceil(8))?;
-    let (head, params) = record.split_first_chunk_mut::<{ WORDS + 1 }>()?;
-    head[..WORDS].copy_from_slice(words);
-    head[PARAMS] = Link { offset: 8 * WORDS, len: 8 + kernel.size }.encode();
-    head[WORDS] = kernel.id.0.into();
-    if kernel.has_padding {
-        params.fill(0);
-    }
-    // SAFETY: the caller vouches for the array, and the layout is the driver's own.
-    unsafe { live::gather(words[PARAMS], kernel, params.as_mut_bytes()) };
-    if session.watch.may_point_to_host(params) {
-        return None;
-    }
-    let (len, stack) = (record.len(), stacks::current(thread, id));
-    let record = std::mem::take(&mut thread.launch);
-    thread.enter(id, arch::ticks(), stack, record[..len].as_bytes());
-    thread.launch = record;
-    let status = call();
+    let status = call(entry);
     thread.exit(status, arch::ticks(), StackId(0), &[]);
     Some(status)
+}
+
+#[inline(always)]
+unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
+    let (session, per_thread) = (thread.session, matches!(id, id::cuLaunchKernel_ptsz | id::cuLaunchKernelEx_ptsz));
+    let (function, stream, config, params, extra) = match *words {
+        [function, .., stream, params, extra] if words.len() > 4 => (function, stream, None, params, extra),
+        [config, function, params, extra] if config != 0 => {
+            // SAFETY: the driver reads the same struct.
+            let config = unsafe { (config as *const [u64; CONFIG]).read_unaligned() };
+            (function, config[STREAM], Some(config), params, extra)
+        }
+        _ => return None,
+    };
+    if !session.watch.lets_pass(thread.pass, || Stream::of(stream, per_thread)) {
+        return None;
+    }
+    let stack = stacks::current(thread, function);
+    let kernel = thread.kernels.cached(&session.handles, Handle(function))?;
+    // SAFETY: the caller vouches for the words.
+    let source = unsafe { Params::of(kernel, params, extra) };
+    let attributes = config.filter(|config| config[ATTRIBUTES] != 0).map_or(0, |config| config[COUNT] as u32 as usize);
+    if attributes > MAX_ATTRIBUTES {
+        return None;
+    }
+
+    let start = words.len() + config.map_or(0, |_| CONFIG + attributes * ATTRIBUTE);
+    let end = start + 1 + source.len().div_ceil(8);
+    let record = thread.sender.reserve(end + 1)?;
+    record[..words.len()].copy_from_slice(words);
+    if let Some(mut config) = config {
+        let (own, rest) = record[words.len()..start].split_at_mut(CONFIG);
+        if config[ATTRIBUTES] != 0 {
+            let len = size_of_val(rest);
+            // SAFETY: the driver reads the same attributes.
+            rest.as_mut_bytes()
+                .copy_from_slice(unsafe { live::bytes(config[ATTRIBUTES]..config[ATTRIBUTES] + len as u64) });
+            config[ATTRIBUTES] = Link { offset: 8 * (words.len() + CONFIG), len }.encode();
+        }
+        own.copy_from_slice(&config);
+        record[0] = Link { offset: 8 * words.len(), len: 8 * CONFIG }.encode();
+    }
+    let slot = words.len() - if params == 0 && extra != 0 { 1 } else { 2 };
+    record[slot] = Link { offset: 8 * start, len: 8 + source.len() }.encode();
+    record[start] = kernel.id.0.into();
+    // SAFETY: the launch has yet to be made.
+    unsafe { source.copy_to(record[start + 1..].as_mut_bytes()) };
+    if session.watch.may_point_to_host(&record[start + 1..end]) {
+        return None;
+    }
+    // SAFETY: more than that has just been reserved.
+    unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), 8 * end) };
+    thread.sender.prefetch();
+    Some(())
 }

@@ -18,6 +18,7 @@ mod hook;
 mod launch;
 mod live;
 mod omp;
+mod pieces;
 mod session;
 mod spawn;
 mod stacks;

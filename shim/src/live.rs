@@ -45,24 +45,81 @@ pub unsafe fn number(address: u64, size: usize) -> u64 {
     }
 }
 
-/// Copies a launch's parameters, which `pointers` lead to one by one, to their places in `out`.
-///
-/// # Safety
-/// `pointers` must be the `kernelParams` of a launch of this kernel.
-#[inline(always)]
-pub unsafe fn gather(pointers: u64, kernel: &Layout, out: &mut [u8]) {
-    for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&*kernel.params) {
-        // SAFETY: the caller vouches for the pointers.
-        unsafe {
-            let (value, place) = (number(slot, 8), &mut out[offset as usize..][..size as usize]);
-            match size {
-                _ if value == 0 => place.fill(0),
-                8 => place.as_mut_ptr().cast::<u64>().write_unaligned(number(value, 8)),
-                4 => place.as_mut_ptr().cast::<u32>().write_unaligned(number(value, 4) as u32),
-                _ => place.copy_from_slice(bytes(value..value + u64::from(size))),
-            }
+/// Where a launch has its parameters.
+pub enum Params<'a> {
+    /// A pointer to each.
+    Listed(u64, &'a Layout),
+    Packed(Range<u64>),
+}
+
+impl Params<'_> {
+    /// # Safety
+    /// The words must be the `kernelParams` and `extra` of a launch of this kernel.
+    #[inline(always)]
+    pub unsafe fn of(kernel: &Layout, params: u64, extra: u64) -> Params<'_> {
+        // SAFETY: the caller vouches for the words.
+        if params != 0 { Params::Listed(params, kernel) } else { Params::Packed(unsafe { packed(extra) }) }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match self {
+            Params::Listed(_, kernel) => kernel.size as usize,
+            Params::Packed(buffer) => (buffer.end - buffer.start) as usize,
         }
     }
+
+    /// Lays them out as the kernel sees them, with zeros between and after. `out` needs a word more than they do.
+    ///
+    /// # Safety
+    /// The launch must not have returned.
+    #[inline(always)]
+    pub unsafe fn copy_to(&self, out: &mut [u8]) {
+        let out = out[..self.len() + 8].as_mut_ptr();
+        // SAFETY: the driver reads the same memory, and no parameter ends past `len`.
+        let put = |offset: usize, from: u64, len: usize| unsafe {
+            let (from, to) = (from as *const u8, out.add(offset));
+            if (4..=8).contains(&len) {
+                // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
+                [0, len - 4].into_iter().for_each(|half| to.add(half).copy_from_nonoverlapping(from.add(half), 4));
+            } else {
+                to.copy_from_nonoverlapping(from, len);
+            }
+            to.add(len).write_bytes(0, 8);
+        };
+        match *self {
+            Params::Packed(ref buffer) => put(0, buffer.start.max(1), self.len()),
+            // SAFETY: as above.
+            Params::Listed(pointers, kernel) => unsafe {
+                if kernel.has_wide_gaps {
+                    std::hint::cold_path();
+                    out.write_bytes(0, self.len());
+                }
+                for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&*kernel.params) {
+                    match number(slot, 8) {
+                        0 => out.add(offset as usize).write_bytes(0, size as usize + 8),
+                        value => put(offset as usize, value, size as usize),
+                    }
+                }
+            },
+        }
+    }
+}
+
+/// The buffer that a launch's `extra` names. Empty if there is none.
+#[inline(never)]
+unsafe fn packed(extra: u64) -> Range<u64> {
+    let (mut buffer, mut len) = (0, 0);
+    // SAFETY: the driver reads the same list.
+    let word = |address| unsafe { number(address, 8) };
+    for key in (extra..).step_by(16).take_while(|_| extra != 0) {
+        match word(key) {
+            EXTRA_BUFFER => buffer = word(key + 8),
+            EXTRA_SIZE => len = Some(word(key + 8)).filter(|&at| at != 0).map_or(0, word),
+            EXTRA_END | 3.. => break,
+        }
+    }
+    if buffer != 0 && len as usize <= MAX_PARAMS { buffer..buffer + len } else { 0..0 }
 }
 
 /// Whether all of a range is still mapped. The program may have freed memory of its own that it had lent the driver.
@@ -142,7 +199,7 @@ impl Memory for Live<'_> {
         };
         let is_old = crate::doors::driver().is_some_and(|driver| !driver.describes_kernels());
         self.thread.image = is_old.then(|| image.to_vec());
-        Content::encode_image(image, |piece| self.thread.piece(piece), out);
+        Content::encode_image(image, |piece| self.thread.piece(piece, channel::Payload::Code), out);
     }
 
     #[inline]
@@ -152,25 +209,12 @@ impl Memory for Live<'_> {
             return;
         };
         out.extend_from_slice(&u64::from(kernel.id.0).to_le_bytes());
-        if params != 0 {
-            let start = out.len();
-            out.resize(start + kernel.size, 0);
-            // SAFETY: see `Live`.
-            unsafe { gather(params, kernel, &mut out[start..]) };
-        } else if extra != 0 {
-            let (mut buffer, mut len) = (0, 0);
-            for key in (extra..).step_by(16) {
-                match self.number(key, 8) {
-                    EXTRA_BUFFER => buffer = self.number(key + 8, 8),
-                    EXTRA_SIZE => {
-                        len = Some(self.number(key + 8, 8)).filter(|&at| at != 0).map_or(0, |at| self.number(at, 8))
-                    }
-                    EXTRA_END | 3.. => break,
-                }
-            }
-            if buffer != 0 && len as usize <= MAX_PARAMS {
-                self.bytes(buffer, len as usize, out);
-            }
+        // SAFETY: see `Live`.
+        unsafe {
+            let (params, start) = (Params::of(kernel, params, extra), out.len());
+            out.resize(start + params.len() + 8, 0);
+            params.copy_to(&mut out[start..]);
+            out.truncate(start + params.len());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reaches a recorder: the one that `offtrace record` offers, or else one of our own.
+//! Starts threads and the recorder in ways that the program does not notice.
 
 use crate::doors;
 use libc::{c_int, c_void};
@@ -54,10 +54,26 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 
 /// Starts a thread that takes no signals. One of `std`'s would first need the loader's lock, which our caller holds
 /// if it is a constructor inside `dlopen`.
-pub fn thread(main: extern "C" fn(*mut c_void) -> *mut c_void, argument: *mut c_void) -> io::Result<()> {
+pub fn thread(main: extern "C" fn(*mut c_void) -> *mut c_void, argument: *mut c_void) -> io::Result<libc::pthread_t> {
+    let mut thread = 0;
     // SAFETY: `main` lives as long as the process.
-    let error = without_signals(|| unsafe { libc::pthread_create(&mut 0, std::ptr::null(), main, argument) });
-    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+    let error = without_signals(|| unsafe { libc::pthread_create(&mut thread, std::ptr::null(), main, argument) });
+    if error == 0 { Ok(thread) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+/// Runs `work` on this thread and on others, one for each core that this one may use, and waits for them.
+pub fn share(most: usize, work: &(dyn Fn() + Sync)) {
+    extern "C" fn helper(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `share` waits for this thread.
+        unsafe { (*work.cast::<&(dyn Fn() + Sync)>())() };
+        std::ptr::null_mut()
+    }
+    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
+    let start = |_| thread(helper, (&raw const work).cast_mut().cast()).ok();
+    let helpers: Vec<libc::pthread_t> = (1..cores.min(most)).filter_map(start).collect();
+    work();
+    // SAFETY: each is joined once.
+    helpers.into_iter().for_each(|helper| _ = unsafe { libc::pthread_join(helper, std::ptr::null_mut()) });
 }
 
 struct Launch {

@@ -1,7 +1,7 @@
 //! Call stacks. Each is unwound once; after that, a few loads confirm that the same return addresses are in the same places.
 
 use crate::thread::Thread;
-use calls::{CallId, StackId};
+use calls::StackId;
 use channel::{Header, Kind, Location, Module};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder};
 use rustc_hash::FxHashMap;
@@ -11,32 +11,39 @@ use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
 const MAX_FRAMES: usize = 32;
+/// With room for the shim's own frames.
+const MAX_SLOTS: usize = 36;
 
-/// How many stacks a thread remembers for one call at one depth, and in all.
+/// How many stacks a thread remembers in one bucket, and in all.
 const MAX_ALIKE: usize = 256;
 const MAX_REMEMBERED: usize = 8192;
+const BUCKET_BITS: u32 = 11;
 
+/// Positions in `known` count from 1, so that 0 is none.
 #[derive(Default)]
 pub struct Stacks {
     known: Vec<Known>,
-    /// The slots of all known stacks, in the order in which the program first came to them.
-    slots: Vec<Slot>,
-    /// The positions in `known` of the stacks with each stack pointer and call.
-    alike: FxHashMap<(u64, CallId), Vec<u32>>,
-    latest: usize,
+    /// The newest stack for each hash of a stack pointer and a site. Empty until there is a stack.
+    buckets: Box<[u16]>,
+    latest: u16,
     /// The unwinder's cache, and the extent of the thread's own stack.
     unwinding: Option<Box<(arch::UnwindCache, Range<u64>)>>,
 }
 
+#[repr(C, align(64))]
 struct Known {
     sp: u64,
     id: StackId,
+    /// The next older stack in its bucket.
+    older: u16,
     /// The stack that came after this one last time. Programs loop, so it usually does again.
-    next: u32,
-    slots: Range<u32>,
+    next: u16,
+    len: usize,
+    slots: [Slot; MAX_SLOTS],
 }
 
 /// Where a return address lies above the stack pointer, and its low half.
+#[derive(Clone, Copy)]
 struct Slot(u32, u32);
 
 /// The files that are loaded.
@@ -50,88 +57,97 @@ pub struct Modules {
     generation: (u64, u64),
 }
 
-/// The stack of the program's call.
+/// The stack of the program's call. `site` is anything that tells callers apart, such as the call's id or its kernel.
 #[inline(always)]
-pub fn current(thread: &mut Thread, call: CallId) -> StackId {
-    let (registers, stacks) = (arch::registers(), &mut thread.stacks);
-    let expected = stacks.known.get(stacks.latest).map_or(0, |latest| latest.next);
-    let found =
-        if stacks.matches(expected, registers.sp()) { Some(expected) } else { stacks.search(registers.sp(), call) };
-    let position = found.unwrap_or_else(|| unwind(thread, call, registers));
+pub fn current(thread: &mut Thread, site: u64) -> StackId {
+    let here = arch::here();
+    let bucket = (crate::counted::mix(site, here.sp) >> (64 - BUCKET_BITS)) as usize;
     let stacks = &mut thread.stacks;
-    stacks.known[std::mem::replace(&mut stacks.latest, position as usize)].next = position;
-    let known = &stacks.known[position as usize];
-    if let Some(next) = stacks.known.get(known.next as usize) {
-        stacks.slots[next.slots.start as usize..next.slots.end as usize]
-            .iter()
-            .step_by(8)
-            .for_each(|slot| arch::prefetch(slot));
+    let mut position = stacks.buckets.get(bucket).copied().unwrap_or(0);
+    if !stacks.get(position).is_some_and(|known| known.matches(here.sp)) {
+        position = search(thread, bucket, here);
     }
-    known.id
+    let stacks = &mut thread.stacks;
+    let previous = std::mem::replace(&mut stacks.latest, position);
+    if let Some(previous) = stacks.known.get_mut(usize::from(previous).wrapping_sub(1)) {
+        previous.next = position;
+    }
+    let Some(&Known { id, next, .. }) = stacks.get(position) else { return StackId(0) };
+    let next = stacks.known.as_ptr().wrapping_add(next.into()).wrapping_sub(1).cast::<[u8; 64]>();
+    (0..size_of::<Known>() / 64).for_each(|line| arch::prefetch(next.wrapping_add(line)));
+    id
 }
 
 impl Stacks {
     #[inline(always)]
-    fn matches(&self, position: u32, sp: u64) -> bool {
-        self.known.get(position as usize).is_some_and(|known| {
-            let mut slots = self.slots[known.slots.start as usize..known.slots.end as usize].iter();
-            // SAFETY: a slot is read only if the frames inside it match, so it lies in a live frame of this stack.
-            let holds = |&Slot(offset, low): &Slot| unsafe {
-                ((sp + u64::from(offset)) as *const u64).read_volatile() as u32 == low
-            };
-            known.sp == sp && slots.all(holds)
-        })
+    fn get(&self, position: u16) -> Option<&Known> {
+        self.known.get(usize::from(position).wrapping_sub(1))
     }
 
-    #[inline(never)]
-    fn search(&self, sp: u64, call: CallId) -> Option<u32> {
-        self.alike.get(&(sp, call))?.iter().rev().copied().find(|&position| self.matches(position, sp))
+    /// A bucket's stacks with their positions, newest first.
+    fn bucket(&self, bucket: usize) -> impl Iterator<Item = (u16, &Known)> {
+        let at = |position| Some((position, self.get(position)?));
+        let newest = self.buckets.get(bucket).copied().and_then(at);
+        std::iter::successors(newest, move |(_, known)| at(known.older)).take(MAX_ALIKE)
     }
 }
 
-/// Returns the new stack's position among the known ones.
+impl Known {
+    #[inline(always)]
+    fn matches(&self, sp: u64) -> bool {
+        // SAFETY: a slot is read only if the frames inside it match, so it lies in a live frame of this stack.
+        let holds =
+            |&Slot(offset, low): &Slot| unsafe { ((sp + u64::from(offset)) as *const u32).read_volatile() == low };
+        self.sp == sp && self.slots[..self.len].iter().all(holds)
+    }
+}
+
+/// Returns the stack's position among the known ones.
 #[cold]
 #[inline(never)]
-fn unwind(thread: &mut Thread, call: CallId, mut registers: arch::Registers) -> u32 {
-    let (session, key) = (thread.session, (registers.sp(), call));
+fn search(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
+    if let Some((position, _)) = thread.stacks.bucket(bucket).find(|(_, known)| known.matches(here.sp)) {
+        return position;
+    }
+    let known = unwind(thread, here.registers());
+    let stacks = &mut thread.stacks;
+    if stacks.known.is_empty() || stacks.known.len() >= MAX_REMEMBERED {
+        (stacks.known, stacks.buckets, stacks.latest) = (Vec::new(), vec![0; 1 << BUCKET_BITS].into(), 0);
+    }
+    stacks.known.push(Known { older: stacks.buckets[bucket], ..known });
+    stacks.buckets[bucket] = stacks.known.len() as u16;
+    stacks.buckets[bucket]
+}
+
+/// Tells the recorder of a new stack.
+#[inline(never)]
+fn unwind(thread: &mut Thread, mut registers: arch::Registers) -> Known {
+    let (session, sp) = (thread.session, registers.sp());
+    let id = StackId(session.stacks.fetch_add(1, Relaxed).wrapping_add(1));
+    let mut known = Known { sp, id, older: 0, next: 0, len: 0, slots: [Slot(0, 0); MAX_SLOTS] };
     refresh_modules(thread);
     let modules = session.modules.read();
     let (cache, extent) =
         &mut **thread.stacks.unwinding.get_or_insert_with(|| Box::new((Default::default(), own_stack())));
     let own_module = modules.locate(unwind as *const () as u64).map(|location| location.module);
-    let (mut slots, mut locations) = (Vec::new(), Vec::new());
-    let mut address = FrameAddress::from_instruction_pointer(registers.ip());
-    while locations.len() < MAX_FRAMES {
+    let (mut locations, mut address) = (Vec::new(), FrameAddress::from_instruction_pointer(registers.ip()));
+    while locations.len() < MAX_FRAMES && known.len < MAX_SLOTS {
         let mut reads = Vec::new();
         let mut read = |slot| read_stack(slot, extent).inspect(|&value| reads.push((slot, value)));
         let Ok(Some(caller)) = modules.unwinder.unwind_frame(address, &mut registers, cache, &mut read) else { break };
-        let Some((&slot, next)) =
-            reads.iter().rfind(|&&(_, value)| value == caller).zip(FrameAddress::from_return_address(caller))
-        else {
-            break;
-        };
-        let Some(offset) = slot.0.checked_sub(key.0).and_then(|offset| u32::try_from(offset).ok()) else { break };
-        slots.push(Slot(offset, slot.1 as u32));
+        let Some(&(slot, _)) = reads.iter().rfind(|&&(_, value)| value == caller) else { break };
+        let offset = slot.checked_sub(sp).and_then(|offset| u32::try_from(offset).ok()).filter(|_| slot % 4 == 0);
+        let Some((offset, next)) = offset.zip(FrameAddress::from_return_address(caller)) else { break };
+        known.slots[known.len] = Slot(offset, caller as u32);
+        known.len += 1;
         // Code outside every file has been compiled at run time, and nothing says how to unwind through it.
         let Some(location) = modules.locate(caller) else { break };
         locations.extend(Some(location).filter(|location| Some(location.module) != own_module));
         address = next;
     }
     drop(modules);
-
-    let id = StackId(session.stacks.fetch_add(1, Relaxed).wrapping_add(1));
     thread.send(Header { kind: Kind::Stack, stack: id.0, ..Header::default() }, locations.as_bytes(), &[]);
-    let stacks = &mut thread.stacks;
-    if stacks.known.len() >= MAX_REMEMBERED {
-        (stacks.known, stacks.slots, stacks.alike, stacks.latest) = Default::default();
-    }
-    let (position, start) = (stacks.known.len() as u32, stacks.slots.len() as u32);
-    stacks.slots.extend(slots);
-    stacks.known.push(Known { sp: key.0, id, next: position, slots: start..stacks.slots.len() as u32 });
-    let alike = stacks.alike.entry(key).or_default();
-    alike.drain(..alike.len().saturating_sub(MAX_ALIKE));
-    alike.push(position);
-    position
+    known
 }
 
 /// A wrong guess of the unwinder's must not crash the program, and a fibre's stack can be anywhere.

@@ -1,33 +1,31 @@
 //! One thread's ring and caches.
 
 use crate::handles::KernelCache;
-use crate::live;
 use crate::session::{self, Session};
 use crate::stacks::Stacks;
-use calls::content::{Content, Digest};
+use crate::watch::Pass;
 use calls::notes::{Fact, Note};
-use calls::{CallId, Region, StackId, Status, ThreadId};
-use channel::{Board, Header, Kind, Sender};
+use calls::{CallId, StackId, Status, ThreadId};
+use channel::{Header, Kind, Sender};
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Past this many pieces the shim forgets which it has sent. The recorder still stores each only once.
-const MAX_REMEMBERED: usize = 1 << 20;
-
+/// What the short paths use comes first, so that it shares few cache lines.
+#[repr(C, align(64))]
 pub struct Thread {
+    pub sender: Sender,
     pub session: &'static Session,
     pub id: ThreadId,
-    pub board: &'static Board,
-    sender: Sender,
+    pub pass: Pass,
     pub stacks: Stacks,
     pub kernels: KernelCache,
-    /// Hashes of recent cheap queries with their answers.
-    pub answers: [[u64; 2]; 128],
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
+    /// Hashes of recent queries with their answers.
+    pub answers: [[u64; 2]; 128],
     /// How many driver calls the thread has logged the long way, which every copy takes.
     pub driver_calls: u64,
     /// The image of the current call, if the driver is too old to tell a kernel's parameters.
@@ -35,16 +33,20 @@ pub struct Thread {
     /// Spare buffers for a call's arguments and outputs.
     pub input: Vec<u8>,
     pub output: Vec<u8>,
-    pub launch: Box<[u64]>,
 }
 
-/// In `OWN` while the thread is inside the shim, so that calls made from there pass straight through.
+/// Stands for the state while the thread is inside the shim, so that calls made from there pass straight through.
 const BUSY: *mut Thread = std::ptr::dangling_mut();
 
-thread_local! {
-    // Neither has a destructor, so both stay usable in exit handlers and in other libraries' destructors.
-    static OWN: Cell<*mut Thread> = const { Cell::new(std::ptr::null_mut()) };
-    static ID: Cell<ThreadId> = const { Cell::new(ThreadId(0)) };
+// Neither has a destructor, so both stay usable in exit handlers and in other libraries' destructors.
+arch::thread_word!(own_word: Cell<*mut Thread>);
+thread_local!(static ID: Cell<ThreadId> = const { Cell::new(ThreadId(0)) });
+
+/// The calling thread's state: null before its first call, or [`BUSY`].
+#[inline(always)]
+fn own<'a>() -> &'a Cell<*mut Thread> {
+    // SAFETY: the word lives as long as the thread, which a reference to a cell cannot leave.
+    unsafe { &*own_word() }
 }
 
 /// Sole use of the calling thread's state.
@@ -54,12 +56,12 @@ pub struct Claim(NonNull<Thread>);
 /// The first call starts the recording; `initialises` is as for [`session::start`].
 #[inline]
 pub fn claim(initialises: bool) -> Option<Claim> {
-    let own = OWN.replace(BUSY);
-    if own == BUSY {
+    let state = own().replace(BUSY);
+    if state == BUSY {
         return None;
     }
-    let Some(thread) = NonNull::new(own).or_else(|| create(initialises)) else {
-        OWN.set(std::ptr::null_mut());
+    let Some(thread) = NonNull::new(state).or_else(|| create(initialises)) else {
+        own().set(std::ptr::null_mut());
         return None;
     };
     Some(Claim(thread)).filter(|thread| !thread.session.shared.has_ended())
@@ -68,12 +70,20 @@ pub fn claim(initialises: bool) -> Option<Claim> {
 /// The calling thread's state, if it has any and is not inside the shim.
 #[inline(always)]
 pub fn peek() -> Option<*mut Thread> {
-    Some(OWN.get()).filter(|&own| !own.is_null() && own != BUSY)
+    Some(own().get()).filter(|&state| state > BUSY)
+}
+
+/// Like [`claim`], for a thread that has made a call before.
+#[inline(always)]
+pub fn reclaim() -> Option<Claim> {
+    let claim = Claim(NonNull::new(peek()?)?);
+    own().set(BUSY);
+    Some(claim).filter(|thread| !thread.session.shared.has_ended())
 }
 
 /// Drops the state that a forked child inherited.
 pub fn forget() {
-    OWN.set(std::ptr::null_mut());
+    own().set(std::ptr::null_mut());
     ID.set(ThreadId(0));
 }
 
@@ -89,21 +99,21 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     if ID.get() == ThreadId(0) {
         ID.set(ThreadId(session.threads.fetch_add(1, Relaxed) + 1));
     }
-    let (id, board) = (ID.get(), sender.board);
-    board.thread.store(id.0, Relaxed);
-    let (stacks, kernels, notes, input, output) = Default::default();
+    let id = ID.get();
+    sender.board.thread.store(id.0, Relaxed);
+    let (pass, stacks, kernels, notes, driver_calls, image, input, output) = Default::default();
+    let answers = [[0; 2]; 128];
     let mut thread = Box::new(Thread {
+        sender,
         session,
         id,
-        board,
-        sender,
+        pass,
         stacks,
         kernels,
-        answers: [[0; 2]; 128],
-        driver_calls: 0,
-        image: None,
-        launch: [0; crate::launch::BUFFER_WORDS].into(),
         notes,
+        answers,
+        driver_calls,
+        image,
         input,
         output,
     });
@@ -125,10 +135,10 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
 
 /// Hands an exiting thread's ring on. A later destructor that calls the driver simply takes one again.
 extern "C" fn retire(_: *mut libc::c_void) {
-    let own = OWN.replace(std::ptr::null_mut());
-    if !own.is_null() && own != BUSY {
+    let state = own().replace(std::ptr::null_mut());
+    if !state.is_null() && state != BUSY {
         // SAFETY: `create` boxed it, and nothing else points to it.
-        let thread = unsafe { Box::from_raw(own) };
+        let thread = unsafe { Box::from_raw(state) };
         thread.session.idle.lock().push(thread.sender);
     }
 }
@@ -136,7 +146,7 @@ extern "C" fn retire(_: *mut libc::c_void) {
 impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
-        OWN.set(self.0.as_ptr());
+        own().set(self.0.as_ptr());
     }
 }
 
@@ -169,12 +179,17 @@ impl Thread {
         }
     }
 
+    /// The header that opens a call.
+    #[inline(always)]
+    pub fn entry(&self, call: CallId, ticks: u64, stack: StackId) -> Header {
+        Header { kind: Kind::Enter, call: call.0, ticks, thread: self.id.0, stack: stack.0, ..Header::default() }
+    }
+
     #[inline(always)]
     pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
-        let header =
-            Header { kind: Kind::Enter, call: call.0, ticks, thread: self.id.0, stack: stack.0, ..Header::default() };
-        let is_sent = self.sender.send_entry(header, input);
+        let is_sent = self.sender.send_quickly(self.entry(call, ticks, stack), input);
         self.check(is_sent);
+        self.sender.prefetch();
     }
 
     /// Closes the innermost open call, after its notes. `stack` counts only if the entry had none.
@@ -193,11 +208,15 @@ impl Thread {
         self.check(is_sent);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_notes(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn send_all(thread: &mut Thread) {
+            std::mem::take(&mut thread.notes).iter().for_each(|note| thread.send_value(Kind::Note, note));
+        }
         if !self.notes.is_empty() {
-            std::hint::cold_path();
-            std::mem::take(&mut self.notes).iter().for_each(|note| self.send_value(Kind::Note, note));
+            send_all(self);
         }
     }
 
@@ -207,33 +226,5 @@ impl Thread {
 
     pub fn send_value(&mut self, kind: Kind, value: &impl serde::Serialize) {
         self.send(Header { kind, ..Header::default() }, &postcard::to_stdvec(value).unwrap_or_default(), &[]);
-    }
-
-    /// Sends a piece of content unless the recorder has it already.
-    pub fn piece(&mut self, bytes: &[u8]) -> Digest {
-        let digest = Digest::of(bytes);
-        let mut sent = self.session.sent.lock();
-        if sent.len() >= MAX_REMEMBERED {
-            sent.clear();
-        }
-        let is_new = sent.insert(digest);
-        drop(sent);
-        if is_new && self.session.shared.wants_data() {
-            self.send(Header { kind: Kind::Piece, ..Header::default() }, &digest.0, bytes);
-        }
-        digest
-    }
-
-    pub fn content_of(&mut self, bytes: &[u8]) -> Content {
-        Content::build(bytes.len() as u64, std::iter::once(bytes), |piece| self.piece(piece))
-    }
-
-    /// What a region of the program's memory holds.
-    ///
-    /// # Safety
-    /// The region must be readable.
-    pub unsafe fn content(&mut self, region: Region) -> Content {
-        // SAFETY: the caller vouches for the region.
-        Content::build(region.bytes(), unsafe { live::runs(region) }, |piece| self.piece(piece))
     }
 }

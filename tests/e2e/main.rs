@@ -11,12 +11,14 @@ mod hangs;
 mod hostile;
 mod install;
 mod machines;
+mod privacy;
 mod recording;
 mod replaying;
 mod storage;
 mod test_driver;
 mod until_failure;
 mod verdicts;
+mod watching;
 
 mod prelude {
     pub use anyhow::{Context, Result};

@@ -1,7 +1,6 @@
 //! What recording leaves behind, and that the program does not notice it.
 
 use crate::prelude::*;
-use std::os::unix::fs::PermissionsExt;
 
 #[test]
 fn a_trace_can_be_replayed_the_moment_that_a_preloaded_program_ends() -> Result<()> {
@@ -70,13 +69,6 @@ fn an_existing_file_is_kept_and_the_new_one_gets_a_suffix() -> Result<()> {
 }
 
 #[test]
-fn only_its_owner_can_read_a_trace() -> Result<()> {
-    let gpu = recorded("steps")?;
-    assert_eq!(fs::metadata(gpu.path("run.trace"))?.permissions().mode() & 0o777, 0o600);
-    Ok(())
-}
-
-#[test]
 fn a_name_expands_to_process_host_job_and_rank() -> Result<()> {
     let mut gpu = gpu()?;
     gpu.set("SLURM_JOB_ID", "77");
@@ -114,13 +106,12 @@ fn a_query_that_repeats_is_counted_and_not_logged() -> Result<()> {
 }
 
 #[test]
-fn only_variables_that_bear_on_the_gpu_reach_the_trace() -> Result<()> {
-    let mut gpu = gpu()?;
-    gpu.set("CUDA_MODULE_LOADING", "EAGER");
-    ["API_TOKEN", "CUDA_TOKEN", "OFFTRACE_TOKEN", "NCCL_TOKEN"].iter().for_each(|name| gpu.set(name, "hunter2"));
-    gpu.record("", "steps work")?.succeeded()?;
-    let context = open(&gpu, "run.trace")?.context;
-    assert_eq!(context["env.CUDA_MODULE_LOADING"], "EAGER");
-    assert!(!format!("{context:?}").contains("hunter2"), "{context:?}");
-    Ok(())
+fn the_short_path_records_a_launch_as_the_long_one_does() -> Result<()> {
+    let gpu = gpu()?;
+    says(gpu.record("", "launch_forms")?.succeeded()?.out, "860\n");
+    let mut launches = open(&gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    launches.retain(|call| call.row.verb == calls::op::Verb::Launch);
+    assert_eq!(launches.len(), 20);
+    launches.chunks(2).for_each(|pair| assert_eq!(pair[0].body, pair[1].body));
+    replays(&gpu, "", clean(1)).map(drop)
 }

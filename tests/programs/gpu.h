@@ -17,6 +17,12 @@
 typedef uint32_t u32;
 typedef uint64_t u64;
 typedef void *Handle;
+typedef struct {
+  u32 grid[3], block[3], shared;
+  Handle stream;
+  void *attributes;
+  u32 count;
+} Config;
 
 #define CALLS(X)                                                                              \
   X(Init, , u32)                                                                              \
@@ -30,6 +36,7 @@ typedef void *Handle;
   X(ModuleGetFunction, , Handle *, Handle, const char *)                                      \
   X(FuncSetBlockShape, , Handle, int, int, int)                                               \
   X(LaunchKernel, , Handle, u32, u32, u32, u32, u32, u32, u32, Handle, void **, void **)      \
+  X(LaunchKernelEx, , const Config *, Handle, void **, void **)                               \
   X(LaunchHostFunc, , Handle, void (*)(void *), void *)                                       \
   X(MemAlloc, _v2, u64 *, size_t)                                                             \
   X(MemFree, _v2, u64)                                                                        \

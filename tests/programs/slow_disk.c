@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 ssize_t write(int descriptor, const void *bytes, size_t len) {
@@ -18,4 +19,9 @@ ssize_t write(int descriptor, const void *bytes, size_t len) {
     if (getenv("SLOW_DISK_RATE")) usleep(len * 1000000 / atol(getenv("SLOW_DISK_RATE")));
   }
   return syscall(SYS_write, descriptor, bytes, len);
+}
+
+// A short write is allowed, and lets a pause begin in the middle.
+ssize_t writev(int descriptor, const struct iovec *parts, int count) {
+  return write(descriptor, parts->iov_base, parts->iov_len);
 }

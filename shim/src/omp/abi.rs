@@ -165,7 +165,7 @@ pub unsafe fn register(thread: &mut Thread, runtime: &Runtime, descriptor: u64) 
                     != Some(&arch::ELF_MACHINE.to_le_bytes()),
                 Relaxed,
             );
-            Content::encode_image(bytes, |piece| thread.piece(piece), &mut encoded);
+            Content::encode_image(bytes, |piece| thread.piece(piece, channel::Payload::Code), &mut encoded);
             images.push(encoded);
         }
         let table = number(descriptor + 16, 8)..number(descriptor + 24, 8);

@@ -167,7 +167,7 @@ unsafe fn construct(
     let Some(mut read) = (unsafe { abi::construct(runtime, row.id, words) }) else { return call() };
     let entered = step(false, |thread| {
         read.construct.region.iter_mut().for_each(|region| region.kernel = region_id(thread, region.entry.0));
-        let stack = stacks::current(thread, row.id);
+        let stack = stacks::current(thread, row.id.0.into());
         enter(thread, row.id, stack, &read.construct);
         (&thread.session.handles.offload, thread.driver_calls)
     });
@@ -216,7 +216,7 @@ unsafe fn routine(runtime: &Runtime, row: &'static Row, words: &Words, call: imp
             // SAFETY: the caller vouches for the words.
             unsafe { abi::register(thread, runtime, words[0]) };
         } else {
-            let stack = stacks::current(thread, row.id);
+            let stack = stacks::current(thread, row.id.0.into());
             thread.enter(row.id, arch::ticks(), stack, zerocopy::IntoBytes::as_bytes(&words[..row.args.size / 8]));
         }
         thread.driver_calls

@@ -68,10 +68,18 @@ impl Blocks {
     }
 
     /// Whether any aligned word of these bytes may point into a block.
-    #[inline]
+    #[inline(always)]
     pub fn may_hold_any(&self, bytes: &[u8]) -> bool {
-        let bounds = self.lowest.load(Relaxed)..self.highest.load(Relaxed);
-        !bounds.is_empty() && words(bytes).any(|word| bounds.contains(&word) && self.may_hold(word))
+        let lowest = self.lowest.load(Relaxed);
+        let span = self.highest.load(Relaxed).saturating_sub(lowest);
+        // Counting takes no branch for each word.
+        let within = || words(bytes).filter(|word| word.wrapping_sub(lowest) < span).count();
+        span > 0 && within() > 0 && self.passes_filter(bytes)
+    }
+
+    #[inline(never)]
+    fn passes_filter(&self, bytes: &[u8]) -> bool {
+        words(bytes).any(|word| self.may_hold(word))
     }
 
     fn find(&self, address: u64) -> Option<Block> {

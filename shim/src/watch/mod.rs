@@ -4,17 +4,19 @@
 //! Memory that kernels can reach is compared with a shadow copy ([`windows`]). While neither is in play, which is
 //! most of the time in most programs, a launch costs one look at its parameters and takes no lock.
 
+mod allowance;
 mod blocks;
 mod copies;
 mod windows;
 
 use crate::live;
 use crate::thread::Thread;
+use allowance::Allowance;
 use blocks::{Block, Blocks};
 use calls::content::Digest;
 use calls::graphs::Graphs;
 use calls::notes::{Note, Ticket};
-use calls::op::{Declared, GraphOp, Op, Side, Space, Verb, Work};
+use calls::op::{Declared, GraphOp, Op, Side, Space, Stream, Verb, Work};
 use calls::order::{self, Blocking, Clock, Order, Placement, Residence};
 use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
@@ -34,16 +36,22 @@ const POLL_SHARE: u32 = 10;
 
 #[derive(Default)]
 pub struct Watch {
-    /// Some work on host memory may be unfinished, so every stream operation has to go through the model.
-    engaged: AtomicBool,
+    /// The state's version while work on host memory may be unfinished, so that streams have to be modelled. Else 0.
+    engaged: AtomicU64,
     capturing: AtomicBool,
     tickets: AtomicU64,
     blocks: Blocks,
+    allowance: Allowance,
     state: Mutex<State>,
 }
 
+/// Until the state's version changes, a thread's further work in this stream tells the model nothing new.
+#[derive(Clone, Copy, Default)]
+pub struct Pass(Option<(u64, Stream)>);
+
 #[derive(Default)]
 struct State {
+    version: u64,
     order: Order,
     graphs: Graphs<Vec<Reach>>,
     copies: Copies,
@@ -84,7 +92,17 @@ impl Interest {
 
 impl Watch {
     pub fn is_engaged(&self) -> bool {
-        self.engaged.load(Relaxed)
+        self.engaged.load(Relaxed) != 0
+    }
+
+    /// Whether work that touches no host memory can be left out of the model.
+    #[inline(always)]
+    pub fn lets_pass(&self, pass: Pass, stream: impl FnOnce() -> Stream) -> bool {
+        let version = self.engaged.load(Relaxed);
+        version == 0 || {
+            std::hint::cold_path();
+            pass.0 == Some((version, stream()))
+        }
     }
 
     pub fn is_capturing(&self) -> bool {
@@ -102,7 +120,7 @@ impl Watch {
         match view.row.verb {
             Verb::None => Interest::None,
             Verb::Launch | Verb::Fill | Verb::Copy(Declared::Device, Declared::Device)
-                if !self.is_engaged() && !self.blocks.may_hold_any(view.input) =>
+                if self.lets_pass(thread.pass, || view.stream()) && !self.blocks.may_hold_any(view.input) =>
             {
                 Interest::None
             }
@@ -310,6 +328,9 @@ impl Watch {
                 return state.graphs.apply(op, placement, || Some(reaches).filter(|reaches| !reaches.is_empty()));
             }
             let Placement::Queued(stamp) = placement else { return };
+            if state.windows.is_quiet() && !state.order.is_capturing() {
+                thread.pass = Pass(Some((state.version, view.stream())));
+            }
             let mut issued = None;
             let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
             state.windows.use_by(&reaches, stamp, &mut ticket);
@@ -331,6 +352,7 @@ impl Watch {
                 }
             }
             if blocking != Blocking::No {
+                thread.pass = Pass::default();
                 state.finish(thread, &ahead);
             }
         });
@@ -366,14 +388,14 @@ impl Watch {
 
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
+        state.version += 1;
         let result = work(&mut state);
         let capturing = state.order.is_capturing();
         let engaged = capturing || !state.copies.is_empty() || !state.windows.is_empty();
-        // Other threads read these at every launch, so they are written only when they change.
-        for (flag, value) in [(&self.capturing, capturing), (&self.engaged, engaged)] {
-            if flag.load(Relaxed) != value {
-                flag.store(value, Relaxed);
-            }
+        // Other threads read this line at every launch, so it is written only when it changes.
+        if engaged || self.is_engaged() {
+            self.capturing.store(capturing, Relaxed);
+            self.engaged.store(if engaged { state.version } else { 0 }, Relaxed);
         }
         result
     }

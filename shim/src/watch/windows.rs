@@ -20,6 +20,8 @@ const ALWAYS: u64 = 64 << 10;
 const AFTER_WAITS: u64 = 16 << 20;
 /// Of a window larger than that, later launches look at this much from their pointer on.
 const NEAR: u64 = 1 << 20;
+/// When there is no time left for that, they look at this much.
+const NEAREST: u64 = 4 << 10;
 /// All shadows together take at most this much memory. A window past it is not watched.
 const SHADOWS: u64 = 4 << 30;
 /// Memory is compared in stretches of this size, and changes in neighbouring stretches are recorded as one.
@@ -91,6 +93,11 @@ impl Windows {
         self.by_start.is_empty() && self.hidden.is_empty()
     }
 
+    /// Whether a launch that points into no window has nothing to look at.
+    pub fn is_quiet(&self) -> bool {
+        self.hidden.is_empty() && (self.exposed_bytes == 0 || (self.exposed_bytes > ALWAYS && !self.rested))
+    }
+
     fn is_left_to_callback(&self, thread: &Thread) -> bool {
         !self.in_callback.is_empty() && !self.in_callback.contains(&thread.id)
     }
@@ -116,15 +123,11 @@ impl Windows {
             }
             let window = self.open(thread, &reach);
             let is_left = is_left && !window.users.is_empty() && window.unknown.is_empty();
-            let is_large = reach.range.end - reach.range.start > AFTER_WAITS;
             match reach.pointer {
                 // Reading managed memory pulls it from the GPU, so once between waits has to do.
                 _ if is_left || (window.managed && window.fresh) => {}
-                Some(pointer) if is_large && window.fresh => {
-                    window.flag(thread);
-                    window.look(thread, copies, pointer..reach.range.end.min(pointer + NEAR), false);
-                }
-                _ => window.look(thread, copies, reach.range.clone(), false),
+                Some(pointer) => window.look_for_launch(thread, copies, pointer),
+                None => window.look(thread, copies, reach.range.clone(), false),
             }
             window.fresh |= reach.range == window.range;
             queue.extend(window.links.values().filter(|_| runs_kernels).cloned());
@@ -150,7 +153,7 @@ impl Windows {
                 window.flag(thread);
             } else if is_first || !window.managed {
                 if !is_left || window.users.is_empty() {
-                    window.look(thread, copies, window.range.clone(), false);
+                    window.look_at_all(thread, copies, false);
                 }
                 reaches.push(Reach {
                     range: window.range.clone(),
@@ -219,13 +222,13 @@ impl Windows {
         let is_idle = |window: &&mut Window| window.users.is_empty() && !window.managed;
         if during && self.shadow_bytes <= AFTER_WAITS {
             for window in self.by_start.values_mut().filter(is_idle) {
-                window.look(thread, copies, window.range.clone(), during);
+                window.look_at_all(thread, copies, during);
             }
         }
         for start in self.used.iter().filter(|_| !is_left) {
             // A host function may write to managed memory, but a wait must not pull it from under a kernel.
             if let Some(window) = self.by_start.get_mut(start).filter(|window| !window.managed || during) {
-                window.look(thread, copies, window.range.clone(), during);
+                window.look_at_all(thread, copies, during);
             }
         }
     }
@@ -238,7 +241,7 @@ impl Windows {
             let Some(window) = self.by_start.get_mut(start) else { return false };
             window.fresh = false;
             if !window.managed && window.users.iter().any(|user| user.writes && is_finished(user)) {
-                window.look(thread, copies, window.range.clone(), true);
+                window.look_at_all(thread, copies, true);
             }
             if let Some(span) = window.contested.take_if(|_| window.users.iter().all(is_finished)) {
                 for part in copies.host_parts(span) {
@@ -352,6 +355,38 @@ impl Window {
         (unsafe { live::bytes(range) }, shadow)
     }
 
+    fn is_large(&self) -> bool {
+        self.exposed && self.range.end - self.range.start > AFTER_WAITS
+    }
+
+    /// Records the changes in as much of the window as a launch with this pointer can afford.
+    fn look_for_launch(&mut self, thread: &mut Thread, copies: &Copies, pointer: u64) {
+        let has_looked = if self.is_large() && self.fresh {
+            self.flag(thread);
+            thread.session.watch.allowance.spend(|| self.look(thread, copies, pointer..pointer + NEAR, false))
+        } else {
+            self.look_at_all(thread, copies, false)
+        };
+        if !has_looked && self.unknown.is_empty() {
+            self.look(thread, copies, pointer..pointer + NEAREST, false);
+        }
+    }
+
+    /// Records every change, unless the window is large and there is no time left for that.
+    fn look_at_all(&mut self, thread: &mut Thread, copies: &Copies, during: bool) -> bool {
+        let (is_large, allowance) = (self.is_large(), &thread.session.watch.allowance);
+        let mut look = || self.look(thread, copies, self.range.clone(), during);
+        if !is_large {
+            look();
+        } else if !allowance.spend(look) {
+            self.flag(thread);
+            // The shadow no longer tells what kernels have written.
+            self.contested = None;
+            return false;
+        }
+        true
+    }
+
     /// Records the changes within `range`.
     fn look(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>, during: bool) {
         let range = range.start.max(self.range.start)..range.end.min(self.range.end);
@@ -359,14 +394,14 @@ impl Window {
             return;
         }
         let unknown = std::mem::take(&mut self.unknown);
-        for part in unknown.into_iter().flat_map(|unknown| copies.host_parts(unknown)) {
+        for part in unknown.iter().flat_map(|unknown| copies.host_parts(unknown.clone())) {
             let content = self.absorb(thread, part.clone());
             thread.notes.push(Note::Upload { region: Region::of(part), content });
         }
         let oldest = self.users.iter().map(|user| user.oldest.0).min().map(Ticket);
         let is_contested = self.users.iter().any(|user| user.writes);
         let mut changed = Vec::new();
-        for part in copies.host_parts(range) {
+        for part in subtract(range, unknown.into_iter()).into_iter().flat_map(|known| copies.host_parts(known)) {
             let (live, shadow) = self.parts(part.clone());
             changed.extend(
                 differences(live, shadow)

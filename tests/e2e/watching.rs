@@ -1,0 +1,31 @@
+//! The shim's short cuts around host memory lose nothing without saying so.
+
+use crate::prelude::*;
+use calls::notes::Note;
+
+fn count(gpu: &Sandbox, is_wanted: fn(&Note) -> bool) -> Result<usize> {
+    let trace = open(gpu, "run.trace")?;
+    trace.calls().map(|call| Ok(call?.body.notes.iter().filter(|note| is_wanted(note)).count())).sum()
+}
+
+#[test]
+fn launches_order_streams_while_an_upload_is_pending() -> Result<()> {
+    let late_writes = |line| count(&recorded(line)?, |note| matches!(note, Note::LateWrite(_)));
+    assert_eq!([late_writes("watched covered")?, late_writes("watched uncovered")?], [0, 1]);
+    Ok(())
+}
+
+#[test]
+fn only_the_changed_piece_of_a_large_upload_is_stored_again() -> Result<()> {
+    let gpu = recorded("watched repeat")?;
+    assert_eq!(open(&gpu, "run.trace")?.stored_data_bytes() / calls::content::PIECE as u64, 36 + 2);
+    replays(&gpu, "", clean(3)).map(drop)
+}
+
+#[test]
+fn a_block_too_large_to_follow_is_marked_and_still_watched_where_a_launch_points() -> Result<()> {
+    let gpu = recorded("watched large")?;
+    assert_eq!(count(&gpu, |note| matches!(note, Note::Unwatched(_)))?, 1);
+    let report = gpu.replay("run.trace")?;
+    check(&report, json!({"readbacks": {"same": 1, "different": 0}}))
+}
