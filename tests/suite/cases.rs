@@ -54,6 +54,13 @@ pub fn checks() -> Vec<Check> {
         ensure!(timings.spans.len() == 21 && timings.spans.iter().all(|&(_, start, end)| start < end), "{timings:?}");
         Ok("clean, with 21 pieces of work timed".into())
     }));
+    checks.push(Check::new("case stale_graph without data", |sandbox| {
+        run(&mut sandbox.recording("--no-data", program("stale_graph")))?;
+        let report = sandbox.offtrace("explain --json run.trace")?.json()?;
+        check(&report, json!({"outcome": "fault"}))?;
+        ensure!(["attend", "cuMemFree"].iter().all(|name| report.to_string().contains(name)), "{report}");
+        Ok("explain names the kernel and the free".into())
+    }));
     checks.push(Check::new("case wild_write preloaded", preloaded));
     checks.push(Check::new("case lost_signal killed", killed).alone());
     for name in packed_names("cases").into_iter().filter(|name| program(name).exists()) {

@@ -4,6 +4,7 @@ mod bench;
 mod cases;
 mod chaos;
 mod commands;
+mod foreign;
 mod openmp;
 mod shrink;
 mod workloads;
@@ -104,6 +105,7 @@ fn main() -> Result<ExitCode> {
     }
     let checks = workloads::checks()
         .into_iter()
+        .chain(foreign::checks())
         .chain(openmp::checks())
         .chain(chaos::checks())
         .chain(shrink::checks())

@@ -28,7 +28,7 @@ pub fn seed() -> String {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos().to_string()
 }
 
-fn record_unchanged(sandbox: &Sandbox, command: &[OsString]) -> Result<()> {
+pub fn record_unchanged(sandbox: &Sandbox, command: &[OsString]) -> Result<()> {
     let (untraced, recorded) = std::thread::scope(|scope| {
         let untraced = scope.spawn(|| run(sandbox.command(&command[0]).args(&command[1..])));
         let recorded = run(sandbox.recording("", &command[0]).args(&command[1..]));

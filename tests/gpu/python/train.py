@@ -1,4 +1,7 @@
-"""Trains a small transformer and prints each step's loss. With `--time`, prints the median step time instead."""
+"""Trains a small transformer and prints each step's loss. With `--time`, prints the median step time instead.
+
+`--large` takes a batch that keeps the GPU busy, where the usual one leaves it waiting for the host.
+"""
 
 import statistics
 import sys
@@ -13,7 +16,8 @@ def main() -> None:
     layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 4).cuda()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    inputs, targets = torch.randn(8, 64, 256).cuda(), torch.randn(8, 64, 256).cuda()
+    shape = (256, 256, 256) if "--large" in sys.argv else (8, 64, 256)
+    inputs, targets = torch.randn(shape).cuda(), torch.randn(shape).cuda()
 
     def step() -> float:
         optimizer.zero_grad()
@@ -26,13 +30,13 @@ def main() -> None:
         for _ in range(30):
             print(step().hex())
         return
-    for _ in range(40):
+    for _ in range(20):
         step()
     print("ready", flush=True)
     # Each line of input asks for one round, so that the benchmark can interleave several such processes.
     for _ in sys.stdin:
         times = []
-        for _ in range(10):
+        for _ in range(7):
             start = time.perf_counter_ns()
             step()
             times.append(time.perf_counter_ns() - start)

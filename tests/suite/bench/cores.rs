@@ -1,0 +1,38 @@
+//! Keeps a benchmark on a few cores, since times vary far more when threads wander.
+
+use anyhow::Result;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// Confines every thread of every process that we have started, recorders and profilers included, to the same cores.
+/// They start unconfined only because that is quicker.
+pub fn pin_descendants(cores: usize) -> Result<()> {
+    let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
+    (0..CpuSet::MAX_CPU).rev().filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
+    let mut processes = vec![std::process::id().to_string()];
+    let is_nsys_helper = |pid: &String| {
+        std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| program.to_string_lossy().contains("nsys"))
+    };
+    let is_our_own = |pid: &String| {
+        std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder.starts_with(std::env::temp_dir()))
+    };
+    // nsys detaches the process that runs the program, so that one is found by its name and its folder.
+    processes.extend(
+        std::fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+            .filter(|pid| is_nsys_helper(pid) && is_our_own(pid)),
+    );
+    while let Some(pid) = processes.pop() {
+        for task in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+            let children = std::fs::read_to_string(task.path().join("children")).unwrap_or_default();
+            processes.extend(children.split_whitespace().map(str::to_owned));
+            if pid != std::process::id().to_string() {
+                _ = sched_setaffinity(
+                    task.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?)),
+                    &chosen,
+                );
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! What recording costs, beside a peer in the same run.
+//!
+//! A team is one process in each mode. All teams stay alive on the same few cores and take turns at short rounds, so
+//! that drift in the machine falls on every mode alike.
+
+use super::{cores, quartiles};
+use crate::{packed, sandbox};
+use anyhow::{Context, Result, ensure};
+use calls::op::Work;
+use offtrace_tests::Sandbox;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Stdio};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Untraced,
+    Offtrace,
+    Nsys,
+    /// libomptarget's own log.
+    Log,
+}
+
+#[derive(Clone, Copy)]
+struct Workload {
+    name: &'static str,
+    /// A packed program and its arguments.
+    command: &'static str,
+    peer: Option<Mode>,
+    cores: usize,
+    teams: usize,
+    rounds: usize,
+    /// How many launches a round makes at the least, which its trace must hold.
+    launches: usize,
+}
+
+/// Only so many teams have a peer, whose cost is large enough to show in few samples.
+const PEERS: usize = 3;
+
+const LAUNCH: Workload = Workload {
+    name: "launch, 1 thread",
+    command: "bench/launches 1",
+    peer: Some(Mode::Nsys),
+    cores: 4,
+    teams: 8,
+    rounds: 10,
+    launches: 30_000,
+};
+const BESIDE_MEMORY: Workload = Workload { peer: None, teams: 2, ..LAUNCH };
+const WORKLOADS: [Workload; 8] = [
+    LAUNCH,
+    Workload {
+        name: "launch, 8 threads",
+        command: "bench/launches 8",
+        cores: 12,
+        teams: 6,
+        launches: 80_000,
+        ..LAUNCH
+    },
+    Workload { name: "memory, upload pending", command: "bench/launches 1 pending", ..BESIDE_MEMORY },
+    Workload { name: "memory, 4 GiB held", command: "bench/launches 1 holding", ..BESIDE_MEMORY },
+    Workload { name: "memory, 4 GiB passed", command: "bench/launches 1 passing", ..BESIDE_MEMORY },
+    Workload { name: "training step", command: "python/train.py --time", rounds: 40, launches: 1000, ..LAUNCH },
+    Workload { name: "GPU-bound step", command: "python/train.py --time --large", teams: 3, launches: 1000, ..LAUNCH },
+    Workload {
+        name: "region",
+        command: "bench/regions",
+        peer: Some(Mode::Log),
+        teams: 3,
+        rounds: 20,
+        launches: 10_000,
+        ..LAUNCH
+    },
+];
+
+struct Player {
+    mode: Mode,
+    child: Child,
+    lines: std::io::Lines<BufReader<ChildStdout>>,
+    sandbox: Sandbox,
+    times: Vec<f64>,
+}
+
+pub fn run(is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
+    for workload in WORKLOADS.iter().filter(|workload| is_wanted(workload.name)) {
+        if workload.program().exists() {
+            measure(workload)?;
+        } else {
+            println!("skipped: {}, whose program is not packed", workload.name);
+        }
+    }
+    Ok(())
+}
+
+fn find_nsys() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let bundled = std::fs::read_dir("/opt/nvidia/nsight-compute")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|version| version.path().join("host/target-linux-x64"));
+    std::env::split_paths(&path).chain(bundled).map(|folder| folder.join("nsys")).find(|nsys| nsys.is_file())
+}
+
+fn measure(workload: &Workload) -> Result<()> {
+    let peer = workload.peer.filter(|&peer| peer != Mode::Nsys || find_nsys().is_some());
+    if peer != workload.peer {
+        println!("skipped: nsys, which is not installed");
+    }
+    let team = |number| {
+        let modes = [Mode::Untraced, Mode::Offtrace].into_iter().chain(peer.filter(|_| number < PEERS));
+        modes.map(|mode| Player::start(workload, mode)).collect()
+    };
+    let mut teams: Vec<Vec<Player>> = (0..workload.teams).map(team).collect::<Result<_>>()?;
+    teams.iter_mut().flatten().try_for_each(|player| player.expect("ready").map(drop))?;
+    cores::pin_descendants(workload.cores)?;
+    for round in 0..workload.rounds {
+        for team in &mut teams {
+            // No mode always follows the same other one.
+            let mut order: Vec<&mut Player> = team.iter_mut().collect();
+            let count = order.len();
+            order.rotate_left(round % count);
+            if round / count % 2 == 1 {
+                order.reverse();
+            }
+            order.into_iter().try_for_each(Player::play)?;
+        }
+    }
+    print(workload, &teams);
+    teams.iter_mut().flatten().for_each(|player| drop(player.child.stdin.take()));
+    let sizes = std::thread::scope(|scope| {
+        let checks: Vec<_> =
+            teams.into_iter().flatten().map(|player| scope.spawn(|| player.finish(workload))).collect();
+        checks.into_iter().map(|check| check.join().expect("a check does not panic")).collect::<Result<Vec<_>>>()
+    })?;
+    println!("  {}", sizes.into_iter().flatten().next().unwrap_or_default());
+    Ok(())
+}
+
+/// What a mode adds is the median difference from its team's untraced process in the same round. Processes differ more
+/// than rounds do, so the standard error is taken between the teams.
+fn print(workload: &Workload, teams: &[Vec<Player>]) {
+    println!("{:<24} {:>10} {:>23} {:>20}", workload.name, "median ns", "quartiles", "added ns");
+    let mut added = Vec::new();
+    for (position, player) in teams[0].iter().enumerate() {
+        let teams = &teams[..teams.partition_point(|team| team.len() > position)];
+        let times = |position: usize| quartiles(teams.iter().flat_map(|team| team[position].times.clone()));
+        let base = times(0)[1];
+        let differences = |team: &Vec<Player>| -> Vec<f64> {
+            team[position].times.iter().zip(&team[0].times).map(|(time, untraced)| time - untraced).collect()
+        };
+        let ([low, median, high], more) = (times(position), quartiles(teams.iter().flat_map(differences))[1]);
+        let squares: f64 = teams.iter().map(|team| (quartiles(differences(team))[1] - more).powi(2)).sum();
+        let error = (squares / (teams.len() * (teams.len() - 1)) as f64).sqrt();
+        print!("  {:<22} {median:>10.0} {:>23}", player.mode.name(), format!("{low:.0} to {high:.0}"));
+        match player.mode {
+            Mode::Untraced => println!(),
+            _ => println!(
+                " {:>20}  {:.2} ± {:.2}%",
+                format!("{more:.0} ± {error:.0}"),
+                100.0 * more / base,
+                100.0 * error / base
+            ),
+        }
+        added.push(more);
+    }
+    if let [_, ours, theirs] = added[..] {
+        println!("  offtrace adds {:.3} of what its peer adds", ours / theirs);
+    }
+}
+
+impl Mode {
+    fn name(self) -> &'static str {
+        match self {
+            Mode::Untraced => "untraced",
+            Mode::Offtrace => "offtrace",
+            Mode::Nsys => "nsys",
+            Mode::Log => "LIBOMPTARGET_INFO=16",
+        }
+    }
+}
+
+impl Workload {
+    fn program(&self) -> PathBuf {
+        packed(self.command.split(' ').next().unwrap_or_default())
+    }
+}
+
+impl Player {
+    fn start(workload: &Workload, mode: Mode) -> Result<Player> {
+        let (sandbox, file) = (sandbox()?, workload.program());
+        let mut words = vec![file.clone()];
+        words.extend(workload.command.split(' ').skip(1).map(PathBuf::from));
+        if file.extension().is_some_and(|extension| extension == "py") {
+            words.insert(0, "python3".into());
+        }
+        let mut command = match mode {
+            Mode::Untraced | Mode::Log => sandbox.command(&words[0]),
+            Mode::Offtrace => sandbox.recording("", &words[0]),
+            Mode::Nsys => {
+                let mut command = sandbox.command(find_nsys().context("nsys has gone")?);
+                command.args("profile -t cuda -s none --cpuctxsw=none -o profile".split(' ')).arg(&words[0]);
+                command
+            }
+        };
+        command.args(&words[1..]).env("PYTHONHASHSEED", "0").env("OMP_NUM_THREADS", "4");
+        command.envs((mode == Mode::Log).then_some(("LIBOMPTARGET_INFO", "16")));
+        // The runtime's log is kept in a file, as a trace is.
+        let log = std::fs::File::create(sandbox.path("log"))?;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;
+        let lines = BufReader::new(child.stdout.take().context("the workload has no output")?).lines();
+        Ok(Player { mode, child, lines, sandbox, times: Vec::new() })
+    }
+
+    fn play(&mut self) -> Result<()> {
+        writeln!(self.child.stdin.as_ref().context("the workload has no input")?)?;
+        let time = self.expect("ns ")?.parse()?;
+        self.times.push(time);
+        Ok(())
+    }
+
+    /// The rest of the next line that starts with `prefix`.
+    fn expect(&mut self, prefix: &str) -> Result<String> {
+        let found =
+            self.lines.by_ref().map_while(Result::ok).find_map(|line| line.strip_prefix(prefix).map(str::to_owned));
+        found.with_context(|| {
+            let log = std::fs::read_to_string(self.sandbox.path("log")).unwrap_or_default();
+            format!("the {} run ended early: {log:.2000}", self.mode.name())
+        })
+    }
+
+    /// Checks that a trace holds all the work, with arguments and stacks, and says how large it is.
+    fn finish(mut self, workload: &Workload) -> Result<Option<String>> {
+        self.lines.by_ref().map_while(Result::ok).for_each(drop);
+        self.child.wait()?;
+        if self.mode != Mode::Offtrace {
+            return Ok(None);
+        }
+        let trace = format::Trace::open(&self.sandbox.path("run.trace"))?;
+        let mut launches = 0;
+        for call in trace.calls() {
+            let call = call?;
+            let kernel = match call.view().op().work() {
+                Some(Work::Kernel(launch)) => Some(launch.kernel),
+                _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
+            };
+            let is_whole = kernel.is_some_and(|kernel| trace.kernels.contains_key(&kernel));
+            launches += usize::from(is_whole && trace.stack(call.body.stack).next().is_some());
+        }
+        ensure!(
+            launches >= workload.launches * workload.rounds && trace.end.is_some(),
+            "the trace holds only {launches} whole launches"
+        );
+        let bytes = std::fs::metadata(self.sandbox.path("run.trace"))?.len() - trace.stored_data_bytes();
+        let calls = trace.call_count();
+        Ok(Some(format!(
+            "a trace holds {launches} launches among {calls} calls, in {:.1} bytes a launch besides data",
+            bytes as f64 / launches as f64
+        )))
+    }
+}
