@@ -105,14 +105,6 @@ impl Clock {
     }
 }
 
-impl Op<'_> {
-    /// Each source and destination of the copies that the call makes, unless it is a CUDA array.
-    pub fn sides(&self) -> impl Iterator<Item = Side> {
-        let transfers = if let Some(Work::Copy(transfers)) = self.work() { &transfers[..] } else { &[] };
-        transfers.iter().flat_map(|transfer| [transfer.from, transfer.to]).flatten()
-    }
-}
-
 /// How long `work` keeps its caller, given where each side of it resides.
 pub fn blocking(view: View, work: &Work, mut residence: impl FnMut(&Side) -> Residence) -> Blocking {
     use Residence::*;
