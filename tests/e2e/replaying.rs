@@ -133,3 +133,17 @@ fn an_unsupported_call_stops_the_replay_by_name() -> Result<()> {
     assert!(ran.out.starts_with("cannot replay cuFuncSetBlockShape"), "{}", ran.out);
     Ok(())
 }
+
+#[test]
+fn a_trace_without_data_is_refused_before_anything_runs() -> Result<()> {
+    let mut gpu = gpu()?;
+    gpu.record("--no-data", "wild_write")?;
+    gpu.set("TEST_DRIVER_LOG", gpu.path("calls"));
+    let why = "it was recorded with --no-data, so it lacks";
+    refuses(&gpu.offtrace("replay run.trace")?, why);
+    refuses(&gpu.offtrace("minimize run.trace -o out")?, why);
+    let exported = gpu.offtrace("export run.trace --format cuda -o out")?;
+    says(&exported.err, why);
+    assert_eq!((exported.code(), gpu.path("out").exists(), gpu.path("calls").exists()), (Some(2), false, false));
+    Ok(())
+}
