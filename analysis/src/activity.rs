@@ -2,6 +2,7 @@
 
 use crate::Model;
 use crate::arguments::kernel_of;
+use crate::words::file_name;
 use calls::omp::Action;
 use calls::op::{Op, Side, Space, Stream, Work};
 use calls::order::{Lane, Order, Residence};
@@ -75,9 +76,7 @@ impl Activity {
             Action::Update => "update",
             _ => "target",
         };
-        let place = construct
-            .source()
-            .map(|at| format!("{}:{}", at.file.rsplit('/').next().unwrap_or_default(), at.line).into());
+        let place = construct.source().map(|at| format!("{}:{}", file_name(at.file), at.line).into());
         Some(Activity::Construct { directive, place, kernel: construct.region.map(|region| region.kernel) })
     }
 
@@ -176,5 +175,5 @@ pub fn thread_name(trace: &Trace, thread: ThreadId) -> String {
 
 /// The name of the recorded program, without its folder.
 pub fn program_name(trace: &Trace) -> &str {
-    trace.context.get("program").and_then(|path| path.rsplit('/').next()).unwrap_or("a program")
+    trace.context.get("program").map_or("a program", |path| file_name(path))
 }

@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 /// With more calls and kernels than this, each stream keeps only its oldest and its latest.
 const MOST: usize = 1 << 16;
 
+const LANES_A_WAIT: usize = 16;
+
 pub(crate) struct Queued {
     pub call: Call,
     pub stamp: Stamp,
@@ -32,6 +34,8 @@ pub(crate) struct Pending {
     weight: usize,
     /// The weight that thinning could not go below.
     floor: usize,
+    /// How many there have been since finished work was last forgotten.
+    waits: usize,
 }
 
 impl Queued {
@@ -73,7 +77,16 @@ impl Pending {
         }
     }
 
+    /// Forgets what has finished. With very many streams it does so only now and then, since it looks at them all.
+    pub fn note_wait(&mut self, order: &Order) {
+        self.waits += 1;
+        if self.waits * LANES_A_WAIT >= self.lanes.len() {
+            self.forget_finished(order);
+        }
+    }
+
     pub fn forget_finished(&mut self, order: &Order) {
+        self.waits = 0;
         self.lanes.retain(|_, lane| {
             while let Some(finished) = lane.pop_front_if(|oldest| order.is_finished(oldest.stamp)) {
                 self.weight -= finished.weight();

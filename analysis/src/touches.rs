@@ -109,7 +109,7 @@ impl<'a> Touches<'a> {
             for word in bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
                 let begin = std::mem::replace(&mut previous, word);
                 let Some(allocation) = allocations.find(Address(word)) else { continue };
-                // The end of one allocation is often the start of the next. A kernel that is told the length needs no end.
+                // The end of one allocation is often the start of the next. A kernel told the length needs no end.
                 let is_length =
                     |bytes: &[u8]| (0..5).any(|log| number(bytes) << log == word - begin && bytes.len() <= 8);
                 let may_be_end = word == allocation.range.start

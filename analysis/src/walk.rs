@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
             };
             diagnoses.iter_mut().for_each(|diagnosis| diagnosis.see(&walk, &moment));
             if step.awaited.is_some() {
-                pending.forget_finished(&walk.model.order);
+                pending.note_wait(&walk.model.order);
             }
             if let Some(stamp) = stamp {
                 let construct = walk.model.construct(call).map(|(construct, run)| (construct.index, run));

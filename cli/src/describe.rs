@@ -1,7 +1,7 @@
 //! Phrases about a trace that several commands use. Whoever prints them passes them through `text::safe`.
 
 pub use analysis::words::{call, signal};
-use analysis::{Failure, Recorded};
+use analysis::{Failure, Recorded, activity};
 use calls::CallIndex;
 use format::{Ending, Mark, Trace, text};
 use std::path::{Path, PathBuf};
@@ -72,14 +72,13 @@ pub fn limits(trace: &Trace) -> Vec<String> {
     marks.chain(cut).chain(unknown).collect()
 }
 
-/// `2027-01-02 09:15:07, of ./solver on node12`.
+/// `solver on node12, 2027-01-02 09:15:07 UTC`.
 pub fn origin(trace: &Trace) -> String {
     let started =
         trace.context.get("started_ns").and_then(|ns| jiff::Timestamp::from_nanosecond(ns.parse().ok()?).ok());
     let time = started.map(|time| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string());
-    let value = |key| trace.context.get(key).map_or("?", String::as_str);
-    let program = value("program").rsplit('/').next().unwrap_or_default();
-    format!("{program} on {}, {}", value("host"), time.as_deref().unwrap_or("at an unknown time"))
+    let (program, host) = (activity::program_name(trace), trace.context.get("host").map_or("?", String::as_str));
+    format!("{program} on {host}, {}", time.as_deref().unwrap_or("at an unknown time"))
 }
 
 /// A trace is never overwritten, so the user's latest run may be in `run-2.trace` while they look at `run.trace`.

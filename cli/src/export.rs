@@ -54,7 +54,7 @@ pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
     })
 }
 
-/// An export tells what the trace tells, so it is as private as the trace. It takes an old file's place only when whole.
+/// An export tells what the trace tells, so it is as private as the trace. It replaces a file only when whole.
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let fill = |file: &File| {
         let mut out = BufWriter::with_capacity(1 << 16, file);

@@ -17,13 +17,9 @@ pub fn print() -> Result<()> {
 /// A path for `LD_PRELOAD`, from which the shim can find this program again.
 pub fn path() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
-    let installed = program
-        .ancestors()
-        .nth(1)
-        .map(|bin| bin.join(NAME))
-        .into_iter()
-        .chain(program.ancestors().nth(2).map(|prefix| prefix.join("lib").join(NAME)));
-    if let Some(found) = installed.filter(|path| can_preload(path)).find(|path| is_current(path)) {
+    let installed =
+        [program.with_file_name(NAME), program.ancestors().nth(2).unwrap_or(&program).join("lib").join(NAME)];
+    if let Some(found) = installed.into_iter().find(|path| can_preload(path) && is_current(path)) {
         return Ok(found);
     }
     // The home folder comes first, because a cluster's other nodes see it.

@@ -47,7 +47,7 @@ fn the_shim_is_not_unpacked_where_others_can_write() -> Result<()> {
 #[ignore = "builds the committed sources afresh, which takes minutes"]
 fn cargo_install_from_git_gives_a_working_tool() -> Result<()> {
     let (prefix, url) = (gpu()?, format!("file://{}", built::repository().display()));
-    run(cargo().args(["install", "--locked", "--git", &url, "--root"]).arg(prefix.path("")))?.succeeded()?;
+    run(cargo().args(["install", "--git", &url, "--root"]).arg(prefix.path("")))?.succeeded()?;
     works_alone(&prefix.path("bin/offtrace"))
 }
 
@@ -62,6 +62,13 @@ fn the_tarball_works_and_needs_only_glibc_2_17() -> Result<()> {
         let minor = |version: &str| version.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
         assert!((Some(2)..=Some(17)).contains(&symbols.split("GLIBC_2.").filter_map(minor).max()), "{symbols}");
     }
-    says(fs::read_to_string(prefix.path("share/bash-completion/completions/offtrace"))?, "--until-failure");
+    for file in [
+        "bash-completion/completions/offtrace",
+        "zsh/site-functions/_offtrace",
+        "fish/vendor_completions.d/offtrace.fish",
+    ] {
+        says(fs::read_to_string(prefix.path("share").join(file))?, "until-failure");
+    }
+    assert_eq!(Sandbox::new(&prefix.path("bin/offtrace"))?.shim()?, prefix.path("lib/libofftrace.so"));
     works_alone(&prefix.path("bin/offtrace"))
 }

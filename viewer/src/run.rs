@@ -11,7 +11,7 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// About this many calls are read before the first frame. Blocks are read whole, which may take up to the second number.
+/// About this many calls are read before the first frame. Whole blocks may hold up to the second number.
 const PREVIEW_CALLS: u64 = 30_000;
 const MAX_PREVIEW_CALLS: u64 = 300_000;
 

@@ -29,6 +29,10 @@ const NVIDIA_LIBRARIES: [&str; 10] = [
     "libcupti",
 ];
 
+/// How many of an image's kernels are remembered, and how many failed images may still be forgiven.
+const MAX_KERNELS: usize = 4096;
+const MAX_FAILED: usize = 64;
+
 struct Image {
     load: Call,
     device: i32,
@@ -81,7 +85,7 @@ impl Diagnosis for Architecture {
                 self.images.insert(call.index, image);
                 Some(call.index)
             }
-            Op::GetFunction { .. } | Op::None if call.row.has_outputs || is_refused => self.origin(call),
+            Op::GetFunction { .. } | Op::None if call.row.has_outputs => self.origin(call),
             _ if is_refused => self.origin(call),
             _ => None,
         };
@@ -92,7 +96,7 @@ impl Diagnosis for Architecture {
         } else if call.succeeded() {
             if let Op::GetFunction { name, .. } = now.step.op {
                 let name = name.text();
-                if image.kernels.last() != Some(&name) && image.kernels.len() < 4096 {
+                if image.kernels.last() != Some(&name) && image.kernels.len() < MAX_KERNELS {
                     image.kernels.push(name);
                 }
                 image.device = run.device(call);
@@ -161,7 +165,7 @@ impl Architecture {
             image.failure.take_if(is_retry);
             image.failure.is_some()
         });
-        self.failed.drain(..self.failed.len().saturating_sub(64));
+        self.failed.drain(..self.failed.len().saturating_sub(MAX_FAILED));
     }
 }
 
@@ -181,22 +185,13 @@ impl Image {
             (Some((call, status)), None, _) => {
                 let unusable = ptx.map(|_| ", and this driver cannot compile that PTX").unwrap_or_default();
                 let message = format!("{facts}{unusable}, so {} fails with {status}", words::call(call));
-                let kernel = if let Op::GetFunction { name, .. } = call.view().op() {
-                    Some(text::demangle(&name.text()))
-                } else {
-                    None
+                let kernel = match call.view().op() {
+                    Op::GetFunction { name, .. } => Some(text::demangle(&name.text())),
+                    _ => None,
                 };
-                Finding::observed(
-                    "architecture-mismatch",
-                    if is_fatal { Bearing::Cause } else { Bearing::Lead },
-                    message,
-                )
-                .show("kernel", kernel)
-                .cite(
-                    "failed call",
-                    run.trace,
-                    Some(call).filter(|call| call.index != self.load.index),
-                )
+                let bearing = if is_fatal { Bearing::Cause } else { Bearing::Lead };
+                let finding = Finding::observed("architecture-mismatch", bearing, message).show("kernel", kernel);
+                finding.cite("failed call", run.trace, Some(call).filter(|call| call.index != self.load.index))
             }
             // Bare PTX was generated or written to be compiled here. In a fat binary it is the last resort.
             (None, None, Some(ptx)) if ptx.architecture < architecture && images::is_fat(&bytes) => {
@@ -228,7 +223,8 @@ pub(super) fn mismatch(run: &Run, library: &str, targets: &BTreeSet<Target>, dev
 
 pub(super) fn rebuild(architecture: u32) -> String {
     format!(
-        "Rebuild it from clean with `-gencode arch=compute_{architecture},code=sm_{architecture}` (nvcc), `--offload-arch=sm_{architecture}` (clang) or `CMAKE_CUDA_ARCHITECTURES={architecture}`."
+        "Rebuild it from clean with `-gencode arch=compute_{architecture},code=sm_{architecture}` (nvcc), \
+         `--offload-arch=sm_{architecture}` (clang) or `CMAKE_CUDA_ARCHITECTURES={architecture}`."
     )
 }
 

@@ -25,7 +25,7 @@ pub(super) struct Destroyed {
     /// The streams and events of each context, and the functions of each module, with the calls that made them.
     owned: FxHashMap<Handle, FxHashMap<(Kind, Handle), CallIndex>>,
     primaries: FxHashMap<i32, Handle>,
-    /// The handles that are destroyed and have not come back. Most programs have few, and then calls are cheap to check.
+    /// How many handles are destroyed and have not come back. While there are none, calls need no check.
     dead: usize,
     cases: Cases<(StackId, CallId, Kind), (Kind, Handle, Object)>,
 }
@@ -161,7 +161,7 @@ impl Destroyed {
     }
 
     fn destroy(&mut self, key: (Kind, Handle), by: &Call) {
-        // Calls are in the order of their starts, so another thread's call may already have been given the handle again.
+        // Calls are in the order of their starts, so another thread may already have been given the handle again.
         if let Some(object) = self.objects.get_mut(&key).filter(|object| object.made_ns <= by.start_ns)
             && object.destroyed_by.is_none()
         {

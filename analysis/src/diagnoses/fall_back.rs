@@ -6,7 +6,7 @@ use crate::finding::Bearing;
 use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Failure, Finding, Machine, is_probe, words};
-use calls::omp::Action;
+use calls::omp::{Action, Construct};
 use format::{Call, text};
 use std::collections::BTreeSet;
 
@@ -50,59 +50,55 @@ impl Diagnosis for FallBack {
         let is_unexplained = matches!(run.recorded.failure, Some(Failure::Killed) | None);
         let Some(call) = self.first.as_ref().or(run.aborted_in().filter(|_| is_unexplained)) else { return Vec::new() };
         let Some((construct, place)) = call.view().construct().zip(words::construct(call)) else { return Vec::new() };
-        let (machine, stale) = (run.machine(), self.stale_build(run, call).filter(|_| !construct.has_device()));
-        let refusal = self.refusal.as_ref().and_then(|call| Some((call, call.body.result?)));
+        let stale = self.stale_build(run, call).filter(|_| !construct.has_device());
+        let Some((why, advice)) = self.reason(run, &construct, stale.is_some()) else { return Vec::new() };
+        let finding = if self.first.is_some() {
+            let runs = text::count(self.count, "run");
+            let message = format!("{runs} of target regions fell back to the host, first {place}: {why}");
+            Finding::observed("host-fallback", Bearing::Lead, message).harmless().advise(advice)
+        } else {
+            let advice = if advice == MANDATORY { "Offloading is mandatory, so remove that cause." } else { advice };
+            let message = format!("the runtime aborts at {place}: {why}");
+            Finding::observed("offload-refused", Bearing::Cause, message).advise(advice)
+        };
+        let finding = finding.cite("construct", run.trace, [call]).naming(self.refusal.iter().map(|at| at.index));
+        stale.into_iter().chain([finding]).collect()
+    }
+}
+
+impl FallBack {
+    /// Why a construct got no device, and what to do about it.
+    fn reason(&self, run: &Run, construct: &Construct, is_stale: bool) -> Option<(String, &'static str)> {
+        let (machine, refusal) =
+            (run.machine(), self.refusal.as_ref().and_then(|call| Some((call, call.body.result?))));
         let defect = machine.defects(0).into_iter().next().or(refusal.and_then(|(_, status)| Machine::meaning(status)));
-        let (why, advice) = match (refusal, defect) {
+        Some(match (refusal, defect) {
             _ if machine.get("env.OMP_TARGET_OFFLOAD").is_some_and(|value| value.eq_ignore_ascii_case("disabled")) => {
                 ("OMP_TARGET_OFFLOAD disables offloading".into(), "Unset it, unless that is what you want.")
             }
             (Some((at, status)), _) if status.is_fault() => (
                 format!("the device is unusable since {} reported {status}", words::call(at)),
-                "Those runs used the host's copy of the data, which may be stale, so the results cannot be trusted. Set OMP_TARGET_OFFLOAD=mandatory.",
+                "Those runs used the host's copy of the data, which may be stale, so the results cannot be trusted. \
+                 Set OMP_TARGET_OFFLOAD=mandatory.",
             ),
-            _ if stale.is_some() => ("the program has no code for the device".into(), MANDATORY),
+            _ if is_stale => ("the program has no code for the device".into(), MANDATORY),
             (_, Some(defect)) if !construct.has_device() => (defect.what, defect.advice),
             (Some((at, status)), _) => (format!("{} failed with {status}", words::call(at)), MANDATORY),
             _ if construct.devices == 0 => (
                 "the runtime found no device that the program has code for".into(),
-                "Check that this machine has the device and its driver (`offtrace doctor`), and that the program was built for it. Set OMP_TARGET_OFFLOAD=mandatory.",
+                "Check that this machine has the device and its driver (`offtrace doctor`), and that the program was \
+                 built for it. Set OMP_TARGET_OFFLOAD=mandatory.",
             ),
             _ if !construct.has_device() => (
                 format!("it asks for device {}, and there are {}", construct.device, construct.devices),
                 "Check OMP_DEFAULT_DEVICE and the `device` clause.",
             ),
             // With a device and no failed call, nothing shows that it was the runtime which aborted.
-            _ if self.first.is_none() => return Vec::new(),
+            _ if self.first.is_none() => return None,
             _ => ("the runtime refused it".into(), "Run with LIBOMPTARGET_INFO=-1 for the runtime's reason."),
-        };
-        let finding = match self.first {
-            Some(_) => {
-                let message = format!(
-                    "{} of target regions fell back to the host, first {place}: {why}",
-                    text::count(self.count, "run")
-                );
-                Finding::observed("host-fallback", Bearing::Lead, message).harmless().advise(advice)
-            }
-            None => {
-                let finding = Finding::observed(
-                    "offload-refused",
-                    Bearing::Cause,
-                    format!("the runtime aborts at {place}: {why}"),
-                );
-                finding.advise(if advice == MANDATORY {
-                    "Offloading is mandatory, so remove that cause."
-                } else {
-                    advice
-                })
-            }
-        };
-        let finding = finding.cite("construct", run.trace, [call]).naming(refusal.map(|(at, _)| at.index));
-        stale.into_iter().chain([finding]).collect()
+        })
     }
-}
 
-impl FallBack {
     /// The runtime passes over an image that does not fit without showing it to the driver, so no call fails.
     fn stale_build(&self, run: &Run, construct: &Call) -> Option<Finding> {
         let architecture = run.machine().number(0, "architecture")? as u32;
@@ -114,18 +110,10 @@ impl FallBack {
                 return None;
             }
             let library = words::code_owner(run.trace, call);
-            let finding = Finding::observed(
-                "architecture-mismatch",
-                Bearing::Cause,
-                mismatch(run, library, &targets, 0, architecture),
-            );
-            Some(
-                finding
-                    .harmless()
-                    .show("library", [library.to_owned()])
-                    .naming([call.index, construct.index])
-                    .advise(rebuild(architecture)),
-            )
+            let message = mismatch(run, library, &targets, 0, architecture);
+            let finding = Finding::observed("architecture-mismatch", Bearing::Cause, message).harmless();
+            let finding = finding.show("library", [library.to_owned()]).naming([call.index, construct.index]);
+            Some(finding.advise(rebuild(architecture)))
         })
     }
 }

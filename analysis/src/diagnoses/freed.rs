@@ -150,7 +150,8 @@ fn describe(run: &Run, case: &Case<Touch>, bearing: Bearing) -> Option<Finding> 
     let when = if freed.index > case.call.index { "freed before that work had finished" } else { "had freed" };
     let advice = match &touch.node {
         Some(_) => {
-            "A graph keeps the addresses that it was built with. Keep the memory for as long as the graph is launched, or update or capture the graph again."
+            "A graph keeps the addresses that it was built with. Keep the memory for as long as the graph is \
+             launched, or update or capture the graph again."
         }
         None => "Free the memory only after its last use, and drop every copy of the pointer.",
     };

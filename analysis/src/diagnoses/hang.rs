@@ -83,54 +83,54 @@ impl Diagnosis for Hang {
             .find(is_implicit)
             .unwrap_or(threads.get(&longest.thread).copied().unwrap_or(longest));
         let (trace, (reason, work)) = (run.trace, self.wait(run, call));
-        let head = format!("{} has not returned after {}", words::call(call), text::duration(waited_ns(run, call)));
-        let callback = threads.values().find(|open| open.row.verb == Verb::HostFunction);
+        let has_callback = threads.values().any(|open| open.row.verb == Verb::HostFunction);
         let flight = Flight::new(run, work.clone());
-        let (message, advice) = match (reason, flight.summary()) {
-            _ if call.row.verb == Verb::HostFunction => {
-                (format!("a host function of the program, {head}"), HOST_FUNCTION)
-            }
-            (_, None) if call.view().action().is_some() => (
-                format!("{head}: {} does not finish", words::construct(call).unwrap_or("OpenMP's runtime".into())),
-                KERNEL,
-            ),
-            (_, None) => (format!("{head}, though no work is in flight: it is stuck in the driver"), DRIVER),
-            (Reason::Free, Some(work)) => (format!("{head}: it waits for the whole device, and so for {work}"), FREE),
-            (Reason::Load, Some(work)) => {
-                (format!("{head}: it has code to load, which can wait for the whole device, and so for {work}"), LOAD)
-            }
-            (Reason::Unknown, Some(work)) => (format!("{head}, behind {work}"), KERNEL),
-            (Reason::Asked, Some(work)) => {
-                (format!("{head}: it waits for {work}"), if callback.is_some() { HOST_FUNCTION } else { KERNEL })
-            }
-        };
+        let (message, advice) = verdict(run, call, reason, flight.summary(), has_callback);
         let others = threads.values().filter(|other| other.index != call.index).map(|other| {
             let awaited = self.wait(run, other).1.first().map(|queued| format!(", behind {}", queued.name(trace)));
             format!("thread {} is in {}{}", other.thread, words::call(other), awaited.unwrap_or_default())
         });
-        let finding = Finding::observed("hang", Bearing::Failure, message).cite("waiting", trace, [call]).cite(
-            "within",
-            trace,
-            run.recorded.open.iter().filter(|outer| outer.thread == call.thread && outer.index < call.index),
-        );
+        let outer = run.recorded.open.iter().filter(|outer| outer.thread == call.thread && outer.index < call.index);
+        let is_in_driver = work.is_empty() && call.view().action().is_none();
+        let finding = Finding::observed("hang", Bearing::Failure, message);
         let finding = flight
-            .add_to(finding)
+            .add_to(finding.cite("waiting", trace, [call]).cite("within", trace, outer))
             .naming([longest.index])
             .show("streams", self.streams(run, &work))
             .show("other threads", words::at_most(MAX_LINES, others))
-            .show_all(if work.is_empty() && call.view().action().is_none() {
-                run.machine().evidence()
-            } else {
-                Vec::new()
-            });
+            .show_all(if is_in_driver { run.machine().evidence() } else { Vec::new() });
         vec![finding.advise(advice)]
     }
 }
 
-const KERNEL: &str = "A kernel that does not end is usually waiting for a flag, or for a peer. A replay on a GPU names it and its source line.";
-const FREE: &str = "If that kernel waits for something that this thread does later, neither can go on. Free after the kernel has ended, or use cudaMallocAsync and cudaFreeAsync.";
-const LOAD: &str = "If that kernel waits for the one being loaded, neither can go on. Set CUDA_MODULE_LOADING=EAGER, or load both kernels beforehand with cudaFuncGetAttributes.";
-const HOST_FUNCTION: &str = "A stream stands still while its host function runs. That function must not call CUDA, or wait for a thread that does.";
+/// The finding's message and advice. `work` names what the call waits for.
+fn verdict(run: &Run, call: &Call, reason: Reason, work: Option<String>, has_callback: bool) -> (String, &'static str) {
+    let head = format!("{} has not returned after {}", words::call(call), text::duration(waited_ns(run, call)));
+    match (reason, work) {
+        _ if call.row.verb == Verb::HostFunction => (format!("a host function of the program, {head}"), HOST_FUNCTION),
+        (_, None) if call.view().action().is_some() => {
+            (format!("{head}: {} does not finish", words::construct(call).unwrap_or("OpenMP's runtime".into())), KERNEL)
+        }
+        (_, None) => (format!("{head}, though no work is in flight: it is stuck in the driver"), DRIVER),
+        (Reason::Free, Some(work)) => (format!("{head}: it waits for the whole device, and so for {work}"), FREE),
+        (Reason::Load, Some(work)) => {
+            (format!("{head}: it has code to load, which can wait for the whole device, and so for {work}"), LOAD)
+        }
+        (Reason::Unknown, Some(work)) => (format!("{head}, behind {work}"), KERNEL),
+        (Reason::Asked, Some(work)) => {
+            (format!("{head}: it waits for {work}"), if has_callback { HOST_FUNCTION } else { KERNEL })
+        }
+    }
+}
+
+const KERNEL: &str = "A kernel that does not end is usually waiting for a flag, or for a peer. A replay on a GPU \
+    names it and its source line.";
+const FREE: &str = "If that kernel waits for something that this thread does later, neither can go on. Free after the \
+    kernel has ended, or use cudaMallocAsync and cudaFreeAsync.";
+const LOAD: &str = "If that kernel waits for the one being loaded, neither can go on. Set CUDA_MODULE_LOADING=EAGER, \
+    or load both kernels beforehand with cudaFuncGetAttributes.";
+const HOST_FUNCTION: &str = "A stream stands still while its host function runs. That function must not call CUDA, or \
+    wait for a thread that does.";
 const DRIVER: &str = "Run `offtrace doctor` on that machine, and look for Xid lines in `dmesg`.";
 
 impl Hang {

@@ -34,7 +34,9 @@ impl Diagnosis for HostPointer {
                 let and = given.as_ref().map(|given| format!(", and {given}")).unwrap_or_default();
                 let message = format!("the program has `requires unified_shared_memory`, but {lack}{and}");
                 Finding::observed("unified-memory", Bearing::Cause, message).doubted(given.is_none()).advise(
-                    "That needs HMM (NVIDIA's open kernel module, on a Linux that supports it) or ATS (Grace Hopper); `nvidia-smi -q` shows which as its Addressing Mode. Here, drop the requirement and map the data, or allocate it with cudaMallocManaged.",
+                    "That needs HMM (NVIDIA's open kernel module, on a Linux that supports it) or ATS (Grace Hopper); \
+                     `nvidia-smi -q` shows which as its Addressing Mode. Here, drop the requirement and map the data, \
+                     or allocate it with cudaMallocManaged.",
                 )
             }
             (false, Some(given)) => Finding::suspected("host-pointer", format!("{given}, but {lack}"))

@@ -76,7 +76,8 @@ impl Region {
         });
         let advice = match teams.latest > multiprocessors {
             true => format!(
-                "Teams share multiprocessors here. If it passes with `num_teams({multiprocessors})`, look for storage that is indexed by multiprocessor, in the program or in an old OpenMP runtime. {MAPS}"
+                "Teams share multiprocessors here. If it passes with `num_teams({multiprocessors})`, look for storage \
+                 that is indexed by multiprocessor, in the program or in an old OpenMP runtime. {MAPS}"
             ),
             false => MAPS.into(),
         };

@@ -116,7 +116,7 @@ fn is_pending(run: &Walk, upload: &Upload) -> bool {
     !run.model.order.is_finished(upload.stamp) && !run.has_gap
 }
 
-/// A copy notes its source as changed whenever it overlaps a pending one without being the same, so the bytes must tell.
+/// A copy notes its source as changed whenever it overlaps a pending one and is not the same, so the bytes must tell.
 fn differs(run: &Walk, upload: &Upload, write: &LateWrite) -> bool {
     let source = upload.call.body.notes.iter().find_map(|note| match note {
         Note::Upload { region, content } | Note::LateWrite(LateWrite { region, content, .. }) => {

@@ -116,7 +116,8 @@ fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
         construct.and_then(words::construct).map(|construct| format!(", under {construct},")).unwrap_or_default();
     let sign = defect.as_ref().map(|defect| format!("; {}", defect.what)).unwrap_or_default();
     let message = format!(
-        "{}{under} has not returned after {waited}: the driver hangs as it starts, before any work of the program's{sign}",
+        "{}{under} has not returned after {waited}: the driver hangs as it starts, before any work of the \
+         program's{sign}",
         words::call(call)
     );
     let lead = match defect {
@@ -130,7 +131,8 @@ fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
         None => "Look for Xid lines in `dmesg`, and for stuck processes in `nvidia-smi`.",
     };
     Finding::observed("start-up-hang", Bearing::Failure, message).cite("open call", run.trace, [call]).advise(format!(
-        "{lead} `offtrace doctor` checks the driver without the program, and `offtrace replay --runs 100` loops this start-up."
+        "{lead} `offtrace doctor` checks the driver without the program, and `offtrace replay --runs 100` loops this \
+         start-up."
     ))
 }
 
@@ -154,7 +156,8 @@ impl StartUp {
         if let Some(count) = machine.devices().filter(|&count| asked.is_some() && device as u64 >= count) {
             return Some(Defect {
                 what: format!("it asks for device {device}, and the process sees {}", text::count(count, "device")),
-                advice: "Visible devices are numbered from 0, whatever CUDA_VISIBLE_DEVICES calls them. Check how the program chooses one.",
+                advice: "Visible devices are numbered from 0, whatever CUDA_VISIBLE_DEVICES calls them. Check \
+                         how the program chooses one.",
             });
         }
         let is_refusal = matches!(
@@ -168,11 +171,13 @@ impl StartUp {
             return Some(match self.contexts.iter().find(|context| context.device == device) {
                 Some(context) => Defect {
                     what: format!("{mode}, which allows one context, and {}", context.describe(run)),
-                    advice: "Have both libraries share the primary context (cuDevicePrimaryCtxRetain), or use the default compute mode.",
+                    advice: "Have both libraries share the primary context (cuDevicePrimaryCtxRetain), or use \
+                             the default compute mode.",
                 },
                 None => Defect {
                     what: format!("{mode}, and this process has no context on it, so another may hold it"),
-                    advice: "See who holds the device (`nvidia-smi`). Give each rank a device of its own, or share one through MPS.",
+                    advice: "See who holds the device (`nvidia-smi`). Give each rank a device of its own, or share \
+                             one through MPS.",
                 },
             });
         }

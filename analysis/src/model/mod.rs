@@ -141,7 +141,10 @@ impl Model {
 
     /// What kind of memory one side of a call's copy is.
     pub fn residence(&self, call: &Call, side: &Side) -> Residence {
-        let is_host = |note: &Note| matches!(note, Note::Upload { region, .. } | Note::Download { region, issued: None, .. } if *region == side.region);
+        let is_host = |note: &Note| match note {
+            Note::Upload { region, .. } | Note::Download { region, issued: None, .. } => *region == side.region,
+            _ => false,
+        };
         match self.allocations.find(side.region.start).filter(|allocation| allocation.freed_by.is_none()) {
             Some(allocation) if allocation.space.is_managed() => Residence::Managed,
             Some(allocation) if allocation.space.is_shared() => Residence::Pinned,
