@@ -1,7 +1,7 @@
 //! Phrases about a trace that several commands use. Whoever prints them passes them through `text::safe`.
 
-pub use analysis::words::{call, signal};
-use analysis::{Failure, Recorded, activity};
+use analysis::words::{call, signal};
+use analysis::{Failure, Recorded, activity, arguments};
 use calls::CallIndex;
 use format::{Ending, Mark, Trace, text};
 use std::path::{Path, PathBuf};
@@ -49,6 +49,9 @@ pub fn fallbacks(trace: &Trace, recorded: &Recorded) -> Option<String> {
 /// What the trace lacks.
 pub fn limits(trace: &Trace) -> Vec<String> {
     let marks = trace.marks.iter().filter_map(|mark| match mark {
+        Mark::DataDropped { reason, .. } if arguments::is_blanked(trace) => {
+            Some(format!("the trace has no data: {reason}"))
+        }
         Mark::DataDropped { from, reason } => {
             Some(format!("the trace has no data from about call {from} on: {reason}"))
         }

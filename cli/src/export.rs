@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use format::Timings;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -67,7 +67,8 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> 
             return fill(&File::options().write(true).open(path)?);
         }
         let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let file = tempfile::NamedTempFile::new_in(target.parent().context("it names no file")?.canonicalize()?)?;
+        let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
+        let file = tempfile::Builder::new().make_in(target.parent().context("it names no file")?, create)?;
         fill(file.as_file())?;
         Ok(file.persist(target).map(drop).map_err(|failed| failed.error)?)
     };

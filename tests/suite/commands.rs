@@ -30,8 +30,8 @@ const COMMANDS: [(&str, &str); 6] = [
     ("export", "export bad.trace --format perfetto -o /dev/null"),
 ];
 
-/// A command is run again, up to five times, until it has had this long. The fastest run counts.
-const REPEAT_FOR: Duration = Duration::from_secs(1);
+/// The fastest of this many runs of a command counts. The viewer runs once.
+const RUNS: usize = 3;
 
 /// The viewer draws at least this often while it reads.
 const QUIET: Duration = Duration::from_millis(500);
@@ -97,8 +97,8 @@ fn all_commands(folder: &Sandbox) -> Result<Vec<Row>> {
 }
 
 fn command(folder: &Sandbox, name: &'static str, words: &str) -> Result<Row> {
-    let (first_start, mut runs) = (Instant::now(), Vec::new());
-    while runs.len() < 5 && first_start.elapsed() < REPEAT_FOR {
+    let mut runs = Vec::new();
+    for _ in 0..RUNS {
         forget_own_peak()?;
         let start = Instant::now();
         let bytes = peak_bytes(folder.tool(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);

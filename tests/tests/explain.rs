@@ -60,6 +60,34 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
 }
 
 #[test]
+fn a_trace_without_data_has_the_same_findings_and_shows_no_blank_as_a_value() -> Result<()> {
+    let gpu = Sandbox::with_test_driver()?;
+    for (line, kind) in [("stale_graph", "use-after-free"), ("pinned_reuse", "pinned-changed")] {
+        gpu.record(&format!("--no-data -o {line}.trace"), line)?;
+        check(
+            &explain(&gpu, &format!("{line}.trace"))?["findings"][0],
+            json!({"kind": kind, "certainty": "observed"}),
+        )?;
+    }
+    for (options, line) in [("-o whole.trace", "pipeline"), ("--no-data -o blank.trace", "pipeline")] {
+        gpu.record(options, line)?.succeeded()?;
+    }
+    let difference = gpu.offtrace("diff whole.trace blank.trace")?.succeeded()?.out;
+    says(&difference, &["same: ", "only the pointers were compared"]);
+    assert!(!difference.contains("differs"), "{difference}");
+
+    // `mix` takes a pointer and a number.
+    let launch = &gpu.dump("stale_graph.trace --name cuLaunchKernel")?[0];
+    let (pointer, number) = launch["args"]["kernelParams"].as_str().unwrap_or_default().split_at(16);
+    assert!(!pointer.contains('?') && number == "?".repeat(16), "{launch}");
+    check(&gpu.dump("pinned_reuse.trace --name cuMemset")?[0]["args"], json!({"ui": "?", "N": 1 << 18}))?;
+    for words in ["stats blank.trace", "export blank.trace --format perfetto -o out"] {
+        says(&gpu.offtrace(words)?.succeeded()?.err, &["the trace has no data: "]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_kill_and_a_harmless_finding_are_told_with_exit_status_0() -> Result<()> {
     let gpu = Sandbox::with_test_driver()?;
     for (name, kind) in [("lost_signal-killed", "killed"), ("old_ptx", "architecture-mismatch")] {

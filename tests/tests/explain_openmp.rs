@@ -118,5 +118,8 @@ fn on_the_host_device_the_run_that_crashes_is_named_and_its_twin_is_clean() -> R
     explains(&gpu, "", "fixed", &["clean: "])?;
     let difference = gpu.offtrace("diff run.trace bad.trace")?.out;
     ensure!(difference.contains("shift, 1099511627776"), "{difference}");
+    explains(&gpu, "--no-data", "", &["target-region: run 7", "field[0:n]: 32 KiB", "shift = ?"])?;
+    let region = &gpu.dump("run.trace --errors")?[0];
+    ensure!(region["args"]["maps"].to_string().contains(r#""value":"?""#), "{region}");
     Ok(())
 }

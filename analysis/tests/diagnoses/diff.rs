@@ -37,6 +37,21 @@ fn a_pointer_differs_by_its_place_in_its_allocation() {
 }
 
 #[test]
+fn what_either_trace_lacks_is_not_compared() {
+    let run = |no_data: bool, value: u64, offset: u64| {
+        let mut script = Script::started();
+        no_data.then(|| script.set("no_data", "1"));
+        let (kernel, buffer) = (script.kernel("k", &[8, 8, 4, 4]), script.device_memory(4096));
+        script.call("cuMemsetD32_v2", &[buffer, value, 16]);
+        script.launch(kernel, 0, &[buffer + offset, value, value]);
+        script.pass()
+    };
+    assert!(diff(&run(false, 7, 0), &run(true, 0, 0)).unwrap().is_empty());
+    let at = diff(&run(false, 7, 0), &run(true, 0, 8)).unwrap().divergence.unwrap();
+    assert_eq!(at.changes, [change("argument 0", "byte 0 of allocation 1", "byte 8 of allocation 1")]);
+}
+
+#[test]
 fn real_runs_diverge_where_their_bugs_are() {
     let against_twin = |name: &str| diff(&sample(&format!("{name}-fixed")), &sample(name)).unwrap().divergence.unwrap();
     assert_eq!(against_twin("wild_write").changes, [change("argument 1", "7", "68719476736")]);

@@ -88,6 +88,17 @@ fn every_colour_reads_on_black_and_on_white() {
 }
 
 #[test]
+fn without_data_only_a_kernels_pointers_are_shown() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut recording = synthetic::two_streams(file.path(), &[("no_data", "1")]);
+    recording.launch(1, 0x100, &[0x10_0000, 0]);
+    recording.call(id::cuMemsetD32_v2, &[0x10_0000, 0, 16]);
+    recording.end(Ending::Exited(0));
+    let mut viewer = Viewer::open(&[file.path()], (120, 40), explain);
+    viewer.keys(":6\n").shows("0x100000 → allocation 0 + 0").shows("1 long  ?").keys("j").shows("ui=? N=16");
+}
+
+#[test]
 fn names_stay_text_however_long_or_strange() {
     const ESCAPES: &str = "\x1b[2J\x07\u{9b}\u{202e}\r\n宽";
     let file = tempfile::NamedTempFile::new().unwrap();
