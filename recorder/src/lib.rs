@@ -39,7 +39,7 @@ const FLUSH_EVERY: Duration = Duration::from_secs(1);
 
 /// The recorder sleeps long between polls. Each time that it wakes it may take the core of a thread of the program's
 /// that is waiting for a moment, and that thread then goes on elsewhere with cold caches.
-const SLEEP: Duration = Duration::from_millis(40);
+const SLEEP: Duration = Duration::from_millis(100);
 
 /// After draining this much in one round there is likely more, so the recorder goes straight on.
 const FLOOD: usize = 1 << 20;

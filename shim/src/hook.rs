@@ -2,54 +2,19 @@
 
 use crate::counted::{self, bump, show};
 use crate::doors::Door;
+use crate::plan::{Plan, Way};
 use crate::thread::{self, Thread};
 use crate::watch::Interest;
-use crate::{callbacks, context, doors, handles, launch, live, stacks};
-use calls::capture::Phase;
-use calls::cuda::{self, Kind, id};
-use calls::op::{Space, Verb};
-use calls::shape::{Flow, Role};
-use calls::{CallId, Class, Row, StackId, Status, View};
+use crate::{callbacks, context, doors, handles, live, stacks};
+use calls::capture::{Link, Phase};
+use calls::cuda::id;
+use calls::op::Verb;
+use calls::{CallId, StackId, Status, View};
 use channel::{Board, Header};
 use driver::Driver;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-
-/// A row, digested for the hot path.
-pub struct Plan {
-    row: &'static Row,
-    /// It takes or returns a context or a function, and is no launch: those are described as they are captured.
-    shows_handles: bool,
-    /// It has no verb, and the driver reads nothing through its pointers.
-    is_flat: bool,
-    takes_callback: bool,
-}
-
-impl Plan {
-    pub fn all() -> Vec<Plan> {
-        let plan = |row: &'static Row| {
-            let shapes = || row.args.fields().iter().map(|field| &field.shape);
-            let targets =
-                || shapes().map(|shape| if let Role::Pointer { to, .. } = &shape.role { &**to } else { shape });
-            let is_followed =
-                |role: &Role| matches!(role, Role::Handle(Kind::CUcontext | Kind::CUfunction | Kind::CUkernel));
-            let changes_functions =
-                matches!(row.verb, Verb::Load | Verb::Unload | Verb::ReleasePrimary | Verb::ResetPrimary)
-                    || row.id == id::cuLibraryGetModule;
-            Plan {
-                row,
-                shows_handles: row.verb != Verb::Launch
-                    && (changes_functions || targets().any(|shape| is_followed(&shape.role))),
-                is_flat: row.verb == Verb::None
-                    && !changes_functions
-                    && shapes()
-                        .all(|shape| shape.is_flat() || matches!(shape.role, Role::Pointer { flow: Flow::Out, .. })),
-                takes_callback: matches!(row.verb, Verb::Callback | Verb::AddNode | Verb::SetNode),
-            }
-        };
-        calls::rows().take(cuda::COUNT).map(plan).collect()
-    }
-}
+use zerocopy::IntoBytes;
 
 /// Records one call. `call` makes it, given the address of the real function.
 ///
@@ -66,15 +31,16 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
     let session = thread.session;
     let plan = &session.plans[usize::from(id.0)];
     let mut hook = Hook { thread, driver, plan, words, entry, call, status: None };
-    let record = || match plan.row {
-        row if (row.repeats && row.verb == Verb::None) || launch::has_short_path(id) => {
+    let record = || match plan.way {
+        Way::Plain => hook.log_plain(),
+        Way::Short => {
             doors::open_shortcut(door, id, entry);
             hook.log();
         }
-        row if row.verb == Verb::CaptureInfo && !session.watch.is_capturing() => hook.count_capture_info(),
-        row if row.verb.is_poll() => hook.poll(),
-        row if matches!(row.verb, Verb::Alloc(Space::Global | Space::ManagedGlobal)) => hook.log_variable(),
-        _ => hook.log(),
+        Way::CaptureInfo if !session.watch.is_capturing() => hook.count_capture_info(),
+        Way::Deep | Way::CaptureInfo => hook.log(),
+        Way::Poll => hook.poll(),
+        Way::Variable => hook.log_variable(),
     };
     if catch_unwind(AssertUnwindSafe(record)).is_err() {
         session.give_up("an internal error");
@@ -168,7 +134,47 @@ impl Hook<'_> {
     fn log_made(&mut self, start: u64, status: Status, interest: Interest) {
         let input = self.capture_input();
         self.thread.enter(self.plan.row.id, start, StackId(0), &input);
-        self.finish(input, status, interest);
+        self.finish(&input, status, interest);
+        self.thread.input = input;
+    }
+
+    /// What [`log`](Self::log) does, in little code, for a call that needs no deep copy.
+    #[inline(always)]
+    fn log_plain(&mut self) {
+        let (row, session, input) = (self.plan.row, self.thread.session, self.words.as_bytes());
+        self.thread.driver_calls += 1;
+        let stack = if self.plan.wants_stack { stacks::current(self.thread, row.id.0.into()) } else { StackId(0) };
+        self.thread.enter(row.id, arch::ticks(), stack, input);
+        let interest = session.watch.before(self.thread, self.driver, View { row, input, output: &[] });
+        self.thread.send_notes();
+        let status = self.make();
+        if !(status.is_ok() && interest.is_none() && self.exit_plainly()) {
+            self.finish(input, status, interest);
+        }
+    }
+
+    /// Closes a plain call that has succeeded, unless there may be something to learn from its handles.
+    #[inline(always)]
+    fn exit_plainly(&mut self) -> bool {
+        let (end, Plan { row, output_sizes, .. }) = (arch::ticks(), self.plan);
+        let (mut output, mut len) = ([0; 2 * driver::MAX_ARGS], self.words.len());
+        let mut hash = counted::mix(!u64::from(row.id.0), self.thread.session.handles.epoch());
+        for (position, (&word, &size)) in self.words.iter().zip(output_sizes).enumerate() {
+            let (mut kept, mut value) = (word, word);
+            if size != 0 && word != 0 {
+                // SAFETY: the driver has just written there.
+                value = unsafe { live::number(word, size.into()) };
+                (kept, output[len]) = (Link { offset: 8 * len, len: size.into() }.encode(), value);
+                len += 1;
+            }
+            (output[position], hash) = (kept, counted::mix(hash, value));
+        }
+        let is_dull = !self.plan.shows_handles || (self.plan.only_asks && counted::is_repeat(self.thread, hash));
+        if is_dull {
+            let output = if row.has_outputs { output[..len].as_bytes() } else { &[] };
+            self.thread.exit(Status::CUDA_SUCCESS, end, StackId(0), output);
+        }
+        is_dull
     }
 
     #[inline(never)]
@@ -178,7 +184,7 @@ impl Hook<'_> {
             self.prepare_driver();
         }
         self.thread.driver_calls += 1;
-        let stack = if row.verb.wants_stack() { stacks::current(self.thread, row.id.0.into()) } else { StackId(0) };
+        let stack = if self.plan.wants_stack { stacks::current(self.thread, row.id.0.into()) } else { StackId(0) };
         let mut input = std::mem::take(&mut self.thread.input);
         // SAFETY: see `Hook`.
         let undescribed = unsafe { live::capture(self.thread, row, self.words, Phase::Entry, &mut input) };
@@ -198,17 +204,13 @@ impl Hook<'_> {
             Some(mut wrapped) => *self.status.insert(unsafe { wrapped.call(self.entry) }),
             None => self.make(),
         };
-        self.finish(input, status, interest);
+        self.finish(&input, status, interest);
+        self.thread.input = input;
     }
 
-    #[inline(always)]
-    fn finish(&mut self, input: Vec<u8>, status: Status, interest: Interest) {
+    #[inline(never)]
+    fn finish(&mut self, input: &[u8], status: Status, interest: Interest) {
         let (row, session, end) = (self.plan.row, self.thread.session, arch::ticks());
-        if row.verb.is_work() && !row.has_outputs && !self.plan.shows_handles && status.is_ok() && interest.is_none() {
-            self.thread.exit(status, end, StackId(0), &[]);
-            self.thread.input = input;
-            return;
-        }
         let mut output = std::mem::take(&mut self.thread.output);
         output.clear();
         if row.has_outputs && status.is_ok() {
@@ -217,8 +219,8 @@ impl Hook<'_> {
             // SAFETY: see `Hook`.
             unsafe { live::capture(self.thread, row, &words, Phase::Exit, &mut output) };
         }
-        let view = View { row, input: &input, output: &output };
-        if status.is_ok() && self.plan.shows_handles && row.class != Class::Query && !self.is_old_news(&output) {
+        let view = View { row, input, output: &output };
+        if status.is_ok() && self.plan.shows_handles {
             handles::observe(self.thread, self.driver, view);
         }
         if status.is_ok() && row.verb == Verb::Init && !session.devices_described.swap(true, Relaxed) {
@@ -227,16 +229,7 @@ impl Hook<'_> {
         session.watch.after(self.thread, self.driver, view, status, interest);
         let stack = if status.is_answer() { StackId(0) } else { stacks::current(self.thread, row.id.0.into()) };
         self.thread.exit(status, end, stack, &output);
-        (self.thread.input, self.thread.output) = (input, output);
-    }
-
-    /// Whether the call only asks about handles, and the thread has had this answer since any could have changed.
-    #[inline(always)]
-    fn is_old_news(&mut self, output: &[u8]) -> bool {
-        let Plan { row, is_flat, .. } = self.plan;
-        let output = output.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let words = self.words.iter().copied().chain(output).chain([self.thread.session.handles.epoch()]);
-        *is_flat && counted::is_repeat(self.thread, words.fold(!u64::from(row.id.0), counted::mix))
+        self.thread.output = output;
     }
 
     #[cold]

@@ -19,6 +19,7 @@ mod launch;
 mod live;
 mod omp;
 mod pieces;
+mod plan;
 mod session;
 mod spawn;
 mod stacks;

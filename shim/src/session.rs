@@ -1,7 +1,7 @@
 //! One process's recording: its start at the first GPU call, and its end by exit, `fork` or failure.
 
 use crate::handles::Handles;
-use crate::hook::Plan;
+use crate::plan::Plan;
 use crate::stacks::Modules;
 use crate::watch::Watch;
 use crate::{context, doors, spawn, thread};

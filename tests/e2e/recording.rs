@@ -106,6 +106,17 @@ fn a_query_that_repeats_is_counted_and_not_logged() -> Result<()> {
 }
 
 #[test]
+fn a_repeated_question_about_a_kernel_is_logged_as_the_first_one_is() -> Result<()> {
+    let gpu = recorded("steps attributes=3")?;
+    let mut questions = open(&gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    questions.retain(|call| call.row.name == "cuFuncGetAttribute");
+    assert_eq!(questions.len(), 3);
+    assert_eq!(questions[0].view().arg("pi").target().number(), 1024);
+    assert!(questions.iter().all(|call| call.body == questions[0].body), "{questions:?}");
+    Ok(())
+}
+
+#[test]
 fn the_short_path_records_a_launch_as_the_long_one_does() -> Result<()> {
     let gpu = gpu()?;
     says(gpu.record("", "launch_forms")?.succeeded()?.out, "860\n");

@@ -87,6 +87,7 @@ static void step(const char *word) {
   ON("upload") upload(number);
   ON("rewind") serial = 0;
   ON("queries") while (number--) check(cu.CtxGetDevice(&device));
+  ON("attributes") while (number--) check(cu.FuncGetAttribute(&device, 0, mix));
   ON("time") download_time();
   ON("fault") fault();
   ON("handled-error") report(free_nonsense());

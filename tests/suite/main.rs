@@ -5,6 +5,7 @@ mod cases;
 mod chaos;
 mod commands;
 mod foreign;
+mod launchers;
 mod openmp;
 mod shrink;
 mod workloads;
@@ -106,6 +107,7 @@ fn main() -> Result<ExitCode> {
     let checks = workloads::checks()
         .into_iter()
         .chain(foreign::checks())
+        .chain(launchers::checks())
         .chain(openmp::checks())
         .chain(chaos::checks())
         .chain(shrink::checks())

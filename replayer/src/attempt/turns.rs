@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -28,10 +28,11 @@ impl Default for Counter {
 }
 
 impl Counter {
-    /// Wakes only the threads that wait for no more than `value`.
+    /// Wakes only the threads that wait for no more than `value`. It has no fence, which after a launch would wait for
+    /// the write to the GPU, so it can miss a thread that is just falling asleep.
     pub fn raise(&self, value: u64) {
-        self.value.store(value, SeqCst);
-        if self.wanted.load(SeqCst) <= value {
+        self.value.store(value, Release);
+        if self.wanted.load(Relaxed) <= value {
             let mut sleepers = self.sleepers.lock();
             sleepers.extract_if(.., |(wanted, _)| *wanted <= value).for_each(|(_, thread)| thread.unpark());
             self.wanted.store(sleepers.iter().map(|&(wanted, _)| wanted).min().unwrap_or(u64::MAX), SeqCst);
@@ -39,7 +40,7 @@ impl Counter {
     }
 
     pub fn has_reached(&self, value: u64) -> bool {
-        self.value.load(SeqCst) >= value
+        self.value.load(Acquire) >= value
     }
 
     /// Waits on a counter that goes up by one at a time.
@@ -71,8 +72,11 @@ impl Counter {
         sleepers.push((value, std::thread::current()));
         self.wanted.fetch_min(value, SeqCst);
         drop(sleepers);
+        // A sleeper that has been missed finds out by itself.
+        let mut nap = YIELDING;
         while !self.has_reached(value) {
-            std::thread::park();
+            std::thread::park_timeout(nap);
+            nap = nap.saturating_mul(8);
         }
     }
 }

@@ -1,9 +1,8 @@
 //! The allocations that both the host and the GPU can touch: pinned, registered and managed.
 
-use super::windows::Reach;
-use calls::Address;
 use calls::op::Space;
 use calls::order::Residence;
+use calls::{Address, Region};
 use driver::Driver;
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
@@ -19,6 +18,25 @@ const FILTER_WORDS: usize = 256;
 pub struct Block {
     pub range: Range<u64>,
     pub space: Space,
+}
+
+/// Host memory that some work can touch.
+#[derive(Clone)]
+pub struct Reach {
+    pub range: Range<u64>,
+    /// The pointer by which a kernel gets there. `None` for a copy.
+    pub pointer: Option<u64>,
+    pub managed: bool,
+}
+
+impl Reach {
+    pub fn pointed(block: Block, pointer: u64) -> Reach {
+        Reach { range: block.range, pointer: Some(pointer), managed: block.space.is_managed() }
+    }
+
+    pub fn copied(region: Region, residence: Residence) -> Reach {
+        Reach { range: region.span(), pointer: None, managed: residence == Residence::Managed }
+    }
 }
 
 pub struct Blocks {

@@ -1,16 +1,12 @@
-//! Host memory that kernels and graphs can touch at any moment. Each window on it has a shadow: what a replay holds there.
-//!
-//! A change found while no kernel can be running on a window is the host's. One found while a kernel can be is
-//! recorded with the bytes that it replaced, so that a replay applies it only where its own kernel has not written.
+//! All the host memory that kernels and graphs can touch at any moment, and when to look at which of it.
 
-use super::blocks::Block;
+use super::blocks::Reach;
 use super::copies::{Copies, is_readable, subtract};
-use crate::live;
+use super::window::{User, Window};
 use crate::thread::Thread;
 use calls::Region;
-use calls::content::Digest;
-use calls::notes::{LateWrite, Note, Ticket};
-use calls::order::{Order, Residence, Stamp};
+use calls::notes::Ticket;
+use calls::order::{Order, Stamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -18,60 +14,8 @@ use std::ops::Range;
 const ALWAYS: u64 = 64 << 10;
 /// While they are this small, the first launch after each wait does. Past it, a launch looks only where it points.
 const AFTER_WAITS: u64 = 16 << 20;
-/// Of a window larger than that, later launches look at this much from their pointer on.
-const NEAR: u64 = 1 << 20;
-/// When there is no time left for that, they look at this much.
-const NEAREST: u64 = 4 << 10;
 /// All shadows together take at most this much memory. A window past it is not watched.
 const SHADOWS: u64 = 4 << 30;
-/// Memory is compared in stretches of this size, and changes in neighbouring stretches are recorded as one.
-const STRETCH: usize = 256;
-
-/// Host memory that some work can touch.
-#[derive(Clone)]
-pub struct Reach {
-    range: Range<u64>,
-    /// The pointer by which a kernel gets there. `None` for a copy.
-    pointer: Option<u64>,
-    managed: bool,
-}
-
-impl Reach {
-    pub fn pointed(block: Block, pointer: u64) -> Reach {
-        Reach { range: block.range, pointer: Some(pointer), managed: block.space.is_managed() }
-    }
-
-    pub fn copied(region: Region, residence: Residence) -> Reach {
-        Reach { range: region.span(), pointer: None, managed: residence == Residence::Managed }
-    }
-}
-
-/// The unfinished work of one stream on one window.
-struct User {
-    latest: Stamp,
-    oldest: Ticket,
-    writes: bool,
-}
-
-struct Window {
-    range: Range<u64>,
-    /// Empty if there is no room for one.
-    shadow: Vec<u8>,
-    /// The parts that have yet to be recorded for the first time.
-    unknown: Vec<Range<u64>>,
-    managed: bool,
-    /// A kernel has had a pointer to it, which it may have left where later kernels find it.
-    exposed: bool,
-    /// A launch that points into it has looked at it since the last wait.
-    fresh: bool,
-    /// The trace says that not every write to it is followed.
-    flagged: bool,
-    users: Vec<User>,
-    /// The span of the changes that its present users may have made.
-    contested: Option<Range<u64>>,
-    /// Other memory that it holds pointers to.
-    links: BTreeMap<u64, Reach>,
-}
 
 #[derive(Default)]
 pub struct Windows {
@@ -122,7 +66,7 @@ impl Windows {
                 continue;
             }
             let window = self.open(thread, &reach);
-            let is_left = is_left && !window.users.is_empty() && window.unknown.is_empty();
+            let is_left = is_left && !window.users.is_empty() && window.is_recorded();
             match reach.pointer {
                 // Reading managed memory pulls it from the GPU, so once between waits has to do.
                 _ if is_left || (window.managed && window.fresh) => {}
@@ -172,7 +116,7 @@ impl Windows {
 
     /// The parts of a region that have no shadow.
     pub fn outside(&mut self, region: Region) -> Vec<Region> {
-        let shadowed = self.overlapping(&region.span()).filter(|window| !window.shadow.is_empty());
+        let shadowed = self.overlapping(&region.span()).filter(|window| window.shadow_len() > 0);
         let holes: Vec<Range<u64>> = shadowed.map(|window| window.range.clone()).collect();
         if holes.is_empty() {
             return vec![region];
@@ -204,15 +148,10 @@ impl Windows {
         self.used.extend(starts);
     }
 
-    /// A download has landed, and a replay's will have too.
+    /// A download has landed.
     pub fn delivered(&mut self, region: Region) {
-        for window in self.overlapping(&region.span()).filter(|window| !window.shadow.is_empty() && is_readable(region))
-        {
-            for run in region.runs() {
-                let (live, shadow) = window.parts(run);
-                shadow.copy_from_slice(live);
-            }
-        }
+        let shadowed = self.overlapping(&region.span()).filter(|window| window.shadow_len() > 0 && is_readable(region));
+        shadowed.for_each(|window| window.delivered(region));
     }
 
     /// Records what has changed in the windows that unfinished work can see.
@@ -233,7 +172,7 @@ impl Windows {
         }
     }
 
-    /// Drops the users that have finished. What their kernels wrote is recorded, and is compared like a download.
+    /// Drops the users that have finished, and records what their kernels wrote.
     pub fn finish(&mut self, thread: &mut Thread, order: &Order, copies: &Copies) {
         self.rested = true;
         let is_finished = |user: &User| order.is_finished(user.latest);
@@ -243,13 +182,10 @@ impl Windows {
             if !window.managed && window.users.iter().any(|user| user.writes && is_finished(user)) {
                 window.look_at_all(thread, copies, true);
             }
-            if let Some(span) = window.contested.take_if(|_| window.users.iter().all(is_finished)) {
-                for part in copies.host_parts(span) {
-                    let digest = Digest::of(window.parts(part.clone()).1);
-                    thread.notes.push(Note::Download { region: Region::of(part), digest, issued: None });
-                }
-            }
             window.users.retain(|user| !is_finished(user));
+            if window.users.is_empty() {
+                window.settle(thread, copies);
+            }
             !window.users.is_empty()
         });
     }
@@ -259,8 +195,8 @@ impl Windows {
         let starts: Vec<u64> = self.overlapping(range).map(|window| window.range.start).collect();
         let taken: Vec<Window> = starts.iter().filter_map(|start| self.by_start.remove(start)).collect();
         for window in &taken {
-            self.shadow_bytes -= window.shadow.len() as u64;
-            self.exposed_bytes -= if window.exposed { window.range.end - window.range.start } else { 0 };
+            self.shadow_bytes -= window.shadow_len();
+            self.exposed_bytes -= if window.exposed { window.len() } else { 0 };
         }
         taken
     }
@@ -279,182 +215,32 @@ impl Windows {
             .take_while(move |window| window.range.end > start)
     }
 
-    /// The window that covers a reach. Windows that overlap it are merged into one.
+    /// The window that covers a reach.
     fn open(&mut self, thread: &mut Thread, reach: &Reach) -> &mut Window {
         let exposed = reach.pointer.is_some();
         let covers =
             |window: &&mut Window| window.range.start <= reach.range.start && window.range.end >= reach.range.end;
         let found = self.overlapping(&reach.range).find(covers).filter(|window| window.exposed || !exposed);
-        let start = match found.map(|window| window.range.start) {
-            Some(start) => start,
-            None => {
-                let old = self.take(&reach.range);
-                let range = old
-                    .iter()
-                    .fold(reach.range.clone(), |all, old| all.start.min(old.range.start)..all.end.max(old.range.end));
-                let len = range.end - range.start;
-                let exposed = exposed || old.iter().any(|old| old.exposed);
-                let (shadow, unknown, users, links) = Default::default();
-                let mut window = Window {
-                    range,
-                    shadow,
-                    unknown,
-                    managed: reach.managed,
-                    exposed,
-                    fresh: false,
-                    flagged: false,
-                    contested: None,
-                    users,
-                    links,
-                };
-                if self.shadow_bytes + len <= SHADOWS {
-                    window.start_shadow(old);
-                } else {
-                    window.flag(thread);
-                }
-                self.shadow_bytes += window.shadow.len() as u64;
-                self.exposed_bytes += if exposed { len } else { 0 };
-                let start = window.range.start;
-                self.used.extend((!window.users.is_empty()).then_some(start));
-                self.by_start.insert(start, window);
-                start
-            }
-        };
+        let start = found.map(|window| window.range.start).unwrap_or_else(|| self.replace(thread, reach));
         self.by_start.get_mut(&start).expect("the window was just found or made")
     }
-}
 
-impl Window {
-    /// Starts from the shadows of the windows that it replaces. Of the rest, a replay knows nothing yet.
-    fn start_shadow(&mut self, old: Vec<Window>) {
-        self.shadow = vec![0; (self.range.end - self.range.start) as usize];
-        self.unknown =
-            subtract(self.range.clone(), old.iter().filter(|old| !old.shadow.is_empty()).map(|old| old.range.clone()));
-        for mut old in old {
-            self.shadow[(old.range.start - self.range.start) as usize..][..old.shadow.len()]
-                .copy_from_slice(&old.shadow);
-            self.users.append(&mut old.users);
-            self.links.append(&mut old.links);
-            self.unknown.append(&mut old.unknown);
-        }
-    }
-
-    fn flag(&mut self, thread: &mut Thread) {
-        if !std::mem::replace(&mut self.flagged, true) {
-            thread.notes.push(Note::Unwatched(Region::of(self.range.clone())));
-        }
-    }
-
-    /// The part of a range that lies in the window: as it is now, and its shadow.
-    fn parts(&mut self, range: Range<u64>) -> (&[u8], &mut [u8]) {
-        let clamp = |address: u64| address.clamp(self.range.start, self.range.end);
-        let range = clamp(range.start)..clamp(range.end);
-        let shadow =
-            &mut self.shadow[(range.start - self.range.start) as usize..(range.end - self.range.start) as usize];
-        // SAFETY: a window is closed before its block is freed, and callers check memory that is the program's own.
-        (unsafe { live::bytes(range) }, shadow)
-    }
-
-    fn is_large(&self) -> bool {
-        self.exposed && self.range.end - self.range.start > AFTER_WAITS
-    }
-
-    /// Records the changes in as much of the window as a launch with this pointer can afford.
-    fn look_for_launch(&mut self, thread: &mut Thread, copies: &Copies, pointer: u64) {
-        let has_looked = if self.is_large() && self.fresh {
-            self.flag(thread);
-            thread.session.watch.allowance.spend(|| self.look(thread, copies, pointer..pointer + NEAR, false))
+    /// Makes one window of a reach and the windows that overlap it, and returns its start.
+    fn replace(&mut self, thread: &mut Thread, reach: &Reach) -> u64 {
+        let old = self.take(&reach.range);
+        let range =
+            old.iter().fold(reach.range.clone(), |all, old| all.start.min(old.range.start)..all.end.max(old.range.end));
+        let (start, exposed) = (range.start, reach.pointer.is_some() || old.iter().any(|old| old.exposed));
+        let mut window = Window::new(range, reach.managed, exposed);
+        if self.shadow_bytes + window.len() <= SHADOWS {
+            window.start_shadow(old);
         } else {
-            self.look_at_all(thread, copies, false)
-        };
-        if !has_looked && self.unknown.is_empty() {
-            self.look(thread, copies, pointer..pointer + NEAREST, false);
+            window.flag(thread);
         }
+        self.shadow_bytes += window.shadow_len();
+        self.exposed_bytes += if exposed { window.len() } else { 0 };
+        self.used.extend((!window.users.is_empty()).then_some(start));
+        self.by_start.insert(start, window);
+        start
     }
-
-    /// Records every change, unless the window is large and there is no time left for that.
-    fn look_at_all(&mut self, thread: &mut Thread, copies: &Copies, during: bool) -> bool {
-        let (is_large, allowance) = (self.is_large(), &thread.session.watch.allowance);
-        let mut look = || self.look(thread, copies, self.range.clone(), during);
-        if !is_large {
-            look();
-        } else if !allowance.spend(look) {
-            self.flag(thread);
-            // The shadow no longer tells what kernels have written.
-            self.contested = None;
-            return false;
-        }
-        true
-    }
-
-    /// Records the changes within `range`.
-    fn look(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>, during: bool) {
-        let range = range.start.max(self.range.start)..range.end.min(self.range.end);
-        if self.shadow.is_empty() || range.is_empty() || !is_readable(Region::of(range.clone())) {
-            return;
-        }
-        let unknown = std::mem::take(&mut self.unknown);
-        for part in unknown.iter().flat_map(|unknown| copies.host_parts(unknown.clone())) {
-            let content = self.absorb(thread, part.clone());
-            thread.notes.push(Note::Upload { region: Region::of(part), content });
-        }
-        let oldest = self.users.iter().map(|user| user.oldest.0).min().map(Ticket);
-        let is_contested = self.users.iter().any(|user| user.writes);
-        let mut changed = Vec::new();
-        for part in subtract(range, unknown.into_iter()).into_iter().flat_map(|known| copies.host_parts(known)) {
-            let (live, shadow) = self.parts(part.clone());
-            changed.extend(
-                differences(live, shadow)
-                    .into_iter()
-                    .map(|run| part.start + run.start as u64..part.start + run.end as u64),
-            );
-        }
-        for run in &changed {
-            let before = is_contested.then(|| thread.content_of(self.parts(run.clone()).1));
-            let (region, content) = (Region::of(run.clone()), self.absorb(thread, run.clone()));
-            thread.notes.push(match oldest {
-                Some(pending) => Note::LateWrite(LateWrite { region, content, pending, before, during }),
-                None => Note::Upload { region, content },
-            });
-        }
-        if let Some((first, last)) = changed.first().zip(changed.last()).filter(|_| is_contested && !self.managed) {
-            let earlier = self.contested.take().unwrap_or(first.clone());
-            self.contested = Some(earlier.start.min(first.start)..earlier.end.max(last.end));
-        }
-    }
-
-    /// Brings a part of the shadow up to date, and returns what it now holds.
-    fn absorb(&mut self, thread: &mut Thread, range: Range<u64>) -> calls::content::Content {
-        let (live, shadow) = self.parts(range.clone());
-        shadow.copy_from_slice(live);
-        let content = thread.content_of(shadow);
-        let words = self.parts(range.start & !7..range.end.next_multiple_of(8)).1;
-        let found = thread.session.watch.blocks.pointed_into_by(words);
-        self.links.extend(found.into_iter().map(|reach| (reach.range.start, reach)));
-        content
-    }
-}
-
-/// Where two equally long slices differ, in whole 4-byte words.
-fn differences(live: &[u8], shadow: &[u8]) -> Vec<Range<usize>> {
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    let pages = live.chunks(4096).zip(shadow.chunks(4096)).enumerate().filter(|(_, (live, shadow))| live != shadow);
-    for (page, (live, shadow)) in pages {
-        for (stretch, (live, shadow)) in
-            live.chunks(STRETCH).zip(shadow.chunks(STRETCH)).enumerate().filter(|(_, (a, b))| a != b)
-        {
-            let words = || live.chunks(4).zip(shadow.chunks(4));
-            let start = page * 4096 + stretch * STRETCH;
-            // The memory can change again between the two looks.
-            let Some((first, last)) = words().position(|(a, b)| a != b).zip(words().rposition(|(a, b)| a != b)) else {
-                continue;
-            };
-            let run = start + first * 4..start + live.len().min(last.max(first) * 4 + 4);
-            match runs.last_mut() {
-                Some(previous) if run.start - previous.end < STRETCH => previous.end = run.end,
-                _ => runs.push(run),
-            }
-        }
-    }
-    runs
 }

@@ -9,7 +9,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub fn pin_descendants(cores: usize) -> Result<()> {
     let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
     (0..CpuSet::MAX_CPU).rev().filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
-    let mut processes = vec![std::process::id().to_string()];
+    let mut processes = children(&std::process::id().to_string());
     let is_nsys_helper = |pid: &String| {
         std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| program.to_string_lossy().contains("nsys"))
     };
@@ -23,16 +23,20 @@ pub fn pin_descendants(cores: usize) -> Result<()> {
             .filter(|pid| is_nsys_helper(pid) && is_our_own(pid)),
     );
     while let Some(pid) = processes.pop() {
-        for task in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            let children = std::fs::read_to_string(task.path().join("children")).unwrap_or_default();
-            processes.extend(children.split_whitespace().map(str::to_owned));
-            if pid != std::process::id().to_string() {
-                _ = sched_setaffinity(
-                    task.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?)),
-                    &chosen,
-                );
-            }
-        }
+        processes.extend(children(&pid));
+        let threads = tasks(&pid).filter_map(|task| Pid::from_raw(task.file_name().to_str()?.parse().ok()?));
+        threads.for_each(|thread| _ = sched_setaffinity(Some(thread), &chosen));
     }
     Ok(())
+}
+
+/// A process's children, the oldest of each of its threads first.
+pub fn children(pid: &str) -> Vec<String> {
+    let lists: String =
+        tasks(pid).filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok()).collect();
+    lists.split_whitespace().map(str::to_owned).collect()
+}
+
+fn tasks(pid: &str) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
 }

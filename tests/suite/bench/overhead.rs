@@ -60,7 +60,7 @@ const WORKLOADS: [Workload; 8] = [
     Workload { name: "memory, upload pending", command: "bench/launches 1 pending", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB held", command: "bench/launches 1 holding", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB passed", command: "bench/launches 1 passing", ..BESIDE_MEMORY },
-    Workload { name: "training step", command: "python/train.py --time", rounds: 40, launches: 1000, ..LAUNCH },
+    Workload { name: "training step", command: "python/train.py --time", rounds: 80, launches: 1000, ..LAUNCH },
     Workload { name: "GPU-bound step", command: "python/train.py --time --large", teams: 3, launches: 1000, ..LAUNCH },
     Workload {
         name: "region",
@@ -127,6 +127,7 @@ fn measure(workload: &Workload) -> Result<()> {
         }
     }
     print(workload, &teams);
+    print_memory(&teams[0][0], &teams[0][1])?;
     teams.iter_mut().flatten().for_each(|player| drop(player.child.stdin.take()));
     let sizes = std::thread::scope(|scope| {
         let checks: Vec<_> =
@@ -167,6 +168,20 @@ fn print(workload: &Workload, teams: &[Vec<Player>]) {
     if let [_, ours, theirs] = added[..] {
         println!("  offtrace adds {:.3} of what its peer adds", ours / theirs);
     }
+}
+
+fn print_memory(untraced: &Player, recorded: &Player) -> Result<()> {
+    let peak = |pid: &str| -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? >> 10)
+    };
+    let [program, recorder] = &cores::children(&recorded.child.id().to_string())[..] else {
+        anyhow::bail!("`record` has other children than the program and its recorder")
+    };
+    let (own, program, recorder) = (peak(&untraced.child.id().to_string())?, peak(program)?, peak(recorder)?);
+    println!("  peak memory: {own} MiB untraced, {program} MiB recorded, and {recorder} MiB in the recorder");
+    Ok(())
 }
 
 impl Mode {

@@ -85,7 +85,8 @@ fn replay() -> Result<()> {
             check(&ran.json()?, json!({"outcome": "clean"})).context("the replay failed")?;
             Ok(ran.time.as_secs_f64())
         };
-        let own = quartiles(numbers(&rounds(sandbox.command(packed("bench/launches")), ROUNDS)?, "ns"))[1] / 1e3;
+        let times = numbers(&rounds(sandbox.command(packed("bench/launches")), ROUNDS)?, "ns");
+        let own = times.iter().sum::<f64>() / ROUNDS as f64 / 1e3;
         let replayed = (replay("long.trace", ROUNDS)? - replay("short.trace", 0)?) * 1e6 / (ROUNDS * LAUNCHES) as f64;
         Ok([own, replayed, own / replayed])
     })

@@ -1,0 +1,83 @@
+//! Each row of the call table, digested so that a hook decides little.
+
+use crate::launch;
+use calls::Row;
+use calls::cuda::{self, Kind, id};
+use calls::op::{Space, Verb};
+use calls::shape::{Count, Flow, Role, Shape};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// The arguments are all that the driver reads, and each output is one number or handle.
+    Plain,
+    /// Its pointers have to be followed.
+    Deep,
+    /// Deep the first time, and from then on by a short path in its own hook.
+    Short,
+    CaptureInfo,
+    Poll,
+    /// It looks up a module's variable.
+    Variable,
+}
+
+pub struct Plan {
+    pub row: &'static Row,
+    pub way: Way,
+    pub wants_stack: bool,
+    /// It takes or returns a context or a function, and is no launch: those are described as they are captured.
+    pub shows_handles: bool,
+    /// What it shows of them depends only on its arguments and outputs, so a repeat shows nothing new.
+    pub only_asks: bool,
+    pub takes_callback: bool,
+    /// For a plain call, the size of the output behind each argument, or 0.
+    pub output_sizes: [u8; driver::MAX_ARGS],
+}
+
+impl Plan {
+    pub fn all() -> Vec<Plan> {
+        calls::rows().take(cuda::COUNT).map(Plan::of).collect()
+    }
+
+    fn of(row: &'static Row) -> Plan {
+        let shapes = || row.args.fields().iter().map(|field| &field.shape);
+        let mut targets = shapes().map(|shape| if let Role::Pointer { to, .. } = &shape.role { &**to } else { shape });
+        let is_followed =
+            |shape: &Shape| matches!(shape.role, Role::Handle(Kind::CUcontext | Kind::CUfunction | Kind::CUkernel));
+        let changes_functions =
+            matches!(row.verb, Verb::Load | Verb::Unload | Verb::ReleasePrimary | Verb::ResetPrimary)
+                || row.id == id::cuLibraryGetModule;
+        let takes_callback = matches!(row.verb, Verb::Callback | Verb::AddNode | Verb::SetNode);
+
+        let (mut output_sizes, mut is_plain) = ([0; driver::MAX_ARGS], !takes_callback && row.verb != Verb::Init);
+        for field in row.args.fields().iter().filter(|field| !field.shape.is_flat()) {
+            match &field.shape.role {
+                Role::Pointer { flow: Flow::Out, count: Count::Fixed(1), to }
+                    if to.is_flat() && matches!(to.size, 4 | 8) && field.when.is_none() =>
+                {
+                    output_sizes[field.offset / 8] = to.size as u8
+                }
+                _ => is_plain = false,
+            }
+        }
+        let way = match row.verb {
+            Verb::None if row.repeats => Way::Short,
+            Verb::Launch if launch::has_short_path(row.id) => Way::Short,
+            Verb::CaptureInfo => Way::CaptureInfo,
+            Verb::Alloc(Space::Global | Space::ManagedGlobal) => Way::Variable,
+            verb if verb.is_poll() => Way::Poll,
+            _ if is_plain => Way::Plain,
+            _ => Way::Deep,
+        };
+        Plan {
+            row,
+            way,
+            wants_stack: row.verb.wants_stack(),
+            shows_handles: row.verb != Verb::Launch
+                && row.class != calls::Class::Query
+                && (changes_functions || targets.any(is_followed)),
+            only_asks: row.verb == Verb::None && !changes_functions,
+            takes_callback,
+            output_sizes,
+        }
+    }
+}
