@@ -22,7 +22,9 @@ fn ranks(sandbox: &Sandbox, launcher: &str, options: &str) -> Result<String> {
     run(command.args(options.split(' ')).arg(RANKS.to_string()).arg(program("wild_write")).arg("fixed"))?
         .succeeded()?;
     let expected: Vec<String> = (0..RANKS).map(|rank| format!("run.rank{rank}.trace")).collect();
-    ensure!(sandbox.traces() == expected, "the traces are {:?}", sandbox.traces());
+    // A launcher that asks the driver about its devices has a trace too.
+    let traces: Vec<String> = sandbox.traces().into_iter().filter(|trace| trace != "run.trace").collect();
+    ensure!(traces == expected, "the traces are {traces:?}");
     expected.iter().try_for_each(|trace| check(&sandbox.replay(trace)?, json!({"outcome": "clean"})))?;
     Ok(format!("{RANKS} traces, which replay clean"))
 }

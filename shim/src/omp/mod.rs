@@ -167,7 +167,8 @@ unsafe fn construct(
     let Some(mut read) = (unsafe { abi::construct(runtime, row.id, words) }) else { return call() };
     let entered = step(false, |thread| {
         read.construct.region.iter_mut().for_each(|region| region.kernel = region_id(thread, region.entry.0));
-        let stack = stacks::current(thread, row.id.0.into());
+        // The first argument is the construct's place in the source.
+        let stack = stacks::current(thread, words[0]);
         enter(thread, row.id, stack, &read.construct);
         (&thread.session.handles.offload, thread.driver_calls)
     });
