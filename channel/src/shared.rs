@@ -29,7 +29,7 @@ pub struct Board {
     pub thread: AtomicU32,
     /// One more than the id of the cheap query or poll that the thread is in, or 0.
     pub open: AtomicU32,
-    /// How many such calls the thread has begun.
+    /// With that call's count, this stands still only while the thread is in one and the same call.
     pub made: AtomicU64,
     /// The first arguments of that call.
     pub words: [AtomicU64; 4],
@@ -38,8 +38,16 @@ pub struct Board {
     pub poll_words: [AtomicU64; 4],
     /// How many polls have said "not ready", in all.
     pub polls: AtomicU64,
-    /// For each driver entry point, how many calls were counted and not logged.
-    pub counts: [AtomicU64; 2048],
+    /// One for each driver entry point.
+    pub tallies: [Tally; 2048],
+}
+
+#[repr(C, align(16))]
+pub struct Tally {
+    /// How many calls were counted and not logged.
+    pub count: AtomicU64,
+    /// A hash of the latest answer, or 0. Only the thread reads it, and finds it in the line that it counts in.
+    pub latest: AtomicU64,
 }
 
 #[repr(C)]

@@ -184,7 +184,7 @@ impl Recorder {
             let total = self
                 .receivers
                 .iter()
-                .fold(0u64, |total, receiver| total.wrapping_add(receiver.board.counts[id].load(Relaxed)));
+                .fold(0u64, |total, receiver| total.wrapping_add(receiver.board.tallies[id].count.load(Relaxed)));
             more.extend((total > *known).then(|| (CallId(id as u16), total - std::mem::replace(known, total))));
         }
         if !more.is_empty() {

@@ -144,7 +144,8 @@ impl Stalls {
                 self.polling.insert(thread, Unlogged { since, ..latest });
             }
             if let Some(call) = shown(board.open.load(Acquire)) {
-                let count = board.made.load(Relaxed);
+                let count =
+                    board.made.load(Relaxed).wrapping_add(board.tallies[usize::from(call.0)].count.load(Relaxed));
                 let earlier = self.querying.remove(&thread).filter(|(earlier, _)| *earlier == count);
                 let wait = earlier.map_or_else(
                     || begin(call, read(&board.words)),

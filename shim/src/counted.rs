@@ -10,6 +10,9 @@ use channel::Board;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+/// A thread remembers two answers for each value of this many bits of their hashes.
+pub const ANSWER_BITS: u32 = 9;
+
 /// Makes the call if it is a cheap query. `answers` hashes the arguments, once it is known whether the call succeeded.
 ///
 /// # Safety
@@ -20,24 +23,43 @@ pub unsafe fn try_call<const N: usize>(
     id: CallId,
     words: impl Fn() -> [u64; N],
     call: impl FnOnce(usize) -> Status,
-    answers: impl FnOnce(u64, bool) -> u64,
+    answers: impl Fn(u64, bool) -> u64,
 ) -> Option<Status> {
     let (entry, thread) = (doors::shortcut(door, id)?, thread::peek()?);
-    // SAFETY: the state is this thread's own, and is not borrowed across the call.
-    let status = on_board(unsafe { (*thread).sender.board }, id, &words(), || call(entry));
-    // SAFETY: as above.
-    if !count_repeat(unsafe { &mut *thread }, id, answers(seed(id, status), status.is_ok())) {
+    // SAFETY: the state is this thread's own.
+    let board = unsafe { (*thread).sender.board };
+    let (status, tally) = (while_shown(board, id, &words(), || call(entry)), &board.tallies[usize::from(id.0)]);
+    if status.is_ok() && answers(1, true) == tally.latest.load(Relaxed) {
+        bump(&tally.count);
+    } else {
         // SAFETY: the caller vouches for the words.
-        unsafe { hook::log_answer(id, &words(), status) };
+        unsafe { take_other_answer(id, &words(), status, answers(1, status.is_ok())) };
     }
     Some(status)
 }
 
-/// Makes a call with only the thread's board showing that it is open.
-#[inline(always)]
-pub fn on_board(board: &Board, id: CallId, words: &[u64], call: impl FnOnce() -> Status) -> Status {
-    show(&board.words, words);
+#[cold]
+#[inline(never)]
+unsafe fn take_other_answer(id: CallId, words: &[u64], status: Status, hash: u64) {
+    let Some(mut thread) = thread::reclaim() else { return };
+    let board = thread.sender.board;
     bump(&board.made);
+    board.tallies[usize::from(id.0)].latest.store(if status.is_ok() { hash } else { 0 }, Relaxed);
+    if !count_repeat(&mut thread, id, mix(seed(id, status), hash)) {
+        // SAFETY: the caller vouches for the words.
+        unsafe { hook::log_answer(&mut thread, id, words, status) };
+    }
+}
+
+/// Makes a call with only the thread's board showing that it is open.
+pub fn on_board(board: &Board, id: CallId, words: &[u64], call: impl FnOnce() -> Status) -> Status {
+    bump(&board.made);
+    while_shown(board, id, words, call)
+}
+
+#[inline(always)]
+fn while_shown(board: &Board, id: CallId, words: &[u64], call: impl FnOnce() -> Status) -> Status {
+    show(&board.words, words);
     board.open.store(u32::from(id.0) + 1, Release);
     let status = call();
     board.open.store(0, Release);
@@ -78,7 +100,7 @@ pub unsafe fn answer<T: Described>(argument: T, succeeded: bool) -> u64 {
 pub fn count_repeat(thread: &mut Thread, id: CallId, hash: u64) -> bool {
     let is_repeat = is_repeat(thread, hash);
     if is_repeat {
-        bump(&thread.sender.board.counts[usize::from(id.0)]);
+        bump(&thread.sender.board.tallies[usize::from(id.0)].count);
     }
     is_repeat
 }
@@ -87,7 +109,7 @@ pub fn count_repeat(thread: &mut Thread, id: CallId, hash: u64) -> bool {
 #[inline(always)]
 pub fn is_repeat(thread: &mut Thread, hash: u64) -> bool {
     // Two slots, so that two frequent queries cannot keep evicting each other.
-    let slots = &mut thread.answers[(hash >> 57) as usize];
+    let slots = &mut thread.answers[(hash >> (64 - ANSWER_BITS)) as usize];
     let is_known = (slots[0] == hash) | (slots[1] == hash);
     if !is_known {
         std::hint::cold_path();

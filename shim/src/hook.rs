@@ -53,11 +53,11 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
 /// # Safety
 /// The words must be its arguments.
 #[cold]
-pub unsafe fn log_answer(id: CallId, words: &[u64], status: Status) {
-    let Some((mut thread, driver)) = thread::claim(false).zip(doors::driver()) else { return };
+pub unsafe fn log_answer(thread: &mut Thread, id: CallId, words: &[u64], status: Status) {
+    let Some(driver) = doors::driver() else { return };
     let session = thread.session;
     let plan = &session.plans[usize::from(id.0)];
-    let mut hook = Hook { thread: &mut thread, driver, plan, words, entry: 0, call: &|_| status, status: Some(status) };
+    let mut hook = Hook { thread, driver, plan, words, entry: 0, call: &|_| status, status: Some(status) };
     if catch_unwind(AssertUnwindSafe(|| hook.log_made(arch::ticks(), status, Interest::None))).is_err() {
         session.give_up("an internal error");
     }
@@ -113,7 +113,7 @@ impl Hook<'_> {
         show(&board.poll_words, self.words);
         board.polling.store(u32::from(self.plan.row.id.0) + 1, Relaxed);
         bump(&board.polls);
-        bump(&board.counts[usize::from(self.plan.row.id.0)]);
+        bump(&board.tallies[usize::from(self.plan.row.id.0)].count);
     }
 
     /// The size of a module's variable is optional to ask for, and the trace needs it.

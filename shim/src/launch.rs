@@ -90,9 +90,10 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let slot = words.len() - if params == 0 && extra != 0 { 1 } else { 2 };
     record[slot] = Link { offset: 8 * start, len: 8 + source.len() }.encode();
     record[start] = kernel.id.0.into();
+    let (bounds, mut near) = (session.watch.blocks.bounds(), 0);
     // SAFETY: the launch has yet to be made.
-    unsafe { source.copy_to(record[start + 1..].as_mut_bytes()) };
-    if session.watch.may_point_to_host(&record[start + 1..end]) {
+    unsafe { source.copy_to(record[start + 1..].as_mut_bytes(), |word| near += usize::from(bounds.contain(word))) };
+    if near > 0 && session.watch.blocks.may_hold_any(record[start + 1..end].as_bytes()) {
         return None;
     }
     // SAFETY: more than that has just been reserved.

@@ -71,24 +71,32 @@ impl Params<'_> {
 
     /// Lays them out as the kernel sees them, with zeros between and after. `out` needs a word more than they do.
     ///
+    /// `look` is shown every aligned word. Reading those back from `out` would wait for its cache lines to arrive.
+    ///
     /// # Safety
     /// The launch must not have returned.
     #[inline(always)]
-    pub unsafe fn copy_to(&self, out: &mut [u8]) {
+    pub unsafe fn copy_to(&self, out: &mut [u8], mut look: impl FnMut(u64)) {
         let out = out[..self.len() + 8].as_mut_ptr();
         // SAFETY: the driver reads the same memory, and no parameter ends past `len`.
-        let put = |offset: usize, from: u64, len: usize| unsafe {
-            let (from, to) = (from as *const u8, out.add(offset));
+        let mut put = |offset: usize, from: u64, len: usize| unsafe {
+            let to = out.add(offset);
             if (4..=8).contains(&len) {
                 // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
-                [0, len - 4].into_iter().for_each(|half| to.add(half).copy_from_nonoverlapping(from.add(half), 4));
+                let (low, high) = (number(from, 4), number(from + len as u64 - 4, 4));
+                to.cast::<u32>().write_unaligned(low as u32);
+                to.add(len - 4).cast::<u32>().write_unaligned(high as u32);
+                look(high << 32 | low);
             } else {
-                to.copy_from_nonoverlapping(from, len);
+                let value = bytes(from..from + len as u64);
+                to.copy_from_nonoverlapping(value.as_ptr(), len);
+                let aligned = value.get(offset.wrapping_neg() % 8..).unwrap_or_default();
+                aligned.as_chunks().0.iter().for_each(|&word| look(u64::from_le_bytes(word)));
             }
             to.add(len).write_bytes(0, 8);
         };
         match *self {
-            Params::Packed(ref buffer) => put(0, buffer.start.max(1), self.len()),
+            Params::Packed(ref buffer) => put(0, buffer.start, self.len()),
             // SAFETY: as above.
             Params::Listed(pointers, kernel) => unsafe {
                 if kernel.has_wide_gaps {
@@ -213,7 +221,7 @@ impl Memory for Live<'_> {
         unsafe {
             let (params, start) = (Params::of(kernel, params, extra), out.len());
             out.resize(start + params.len() + 8, 0);
-            params.copy_to(&mut out[start..]);
+            params.copy_to(&mut out[start..], drop);
             out.truncate(start + params.len());
         }
     }

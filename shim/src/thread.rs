@@ -1,5 +1,6 @@
 //! One thread's ring and caches.
 
+use crate::counted::ANSWER_BITS;
 use crate::handles::KernelCache;
 use crate::session::{self, Session};
 use crate::stacks::Stacks;
@@ -25,7 +26,7 @@ pub struct Thread {
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
     /// Hashes of recent queries with their answers.
-    pub answers: [[u64; 2]; 128],
+    pub answers: [[u64; 2]; 1 << ANSWER_BITS],
     /// How many driver calls the thread has logged the long way, which every copy takes.
     pub driver_calls: u64,
     /// The image of the current call, if the driver is too old to tell a kernel's parameters.
@@ -101,8 +102,10 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     }
     let id = ID.get();
     sender.board.thread.store(id.0, Relaxed);
+    // The board may have been another thread's, whose answers are not this one's.
+    sender.board.tallies[..calls::cuda::COUNT].iter().for_each(|tally| tally.latest.store(0, Relaxed));
     let (pass, stacks, kernels, notes, driver_calls, image, input, output) = Default::default();
-    let answers = [[0; 2]; 128];
+    let answers = [[0; 2]; 1 << ANSWER_BITS];
     let mut thread = Box::new(Thread {
         sender,
         session,

@@ -4,6 +4,7 @@
 //! of ours that is as long as the driver will take it to be.
 #![allow(unsafe_code)]
 
+use super::handles::Recent;
 use super::staging::Staging;
 use super::{Shared, callbacks};
 use crate::plan::Stop;
@@ -31,6 +32,7 @@ pub struct Arguments {
     /// Emptied buffers, so that a launch allocates nothing.
     spare: Vec<Vec<u64>>,
     files: Vec<std::fs::File>,
+    handles: Recent,
 }
 
 struct Builder<'a> {
@@ -108,7 +110,7 @@ impl Builder<'_> {
             Role::Dropped => 0,
             _ if value.number() == 0 => return Ok(()),
             Role::Address => self.shared.host.live_address(value.address()).0,
-            Role::Handle(kind) => match self.shared.handles.get(kind, value.handle()) {
+            Role::Handle(kind) => match self.out.handles.get(&self.shared.handles, kind, value.handle()) {
                 Some(live) => live.0,
                 None => {
                     return self

@@ -9,12 +9,25 @@ use calls::shape::{Flow, Role};
 use calls::{Handle, Status, Value, View};
 use driver::Driver;
 use format::Call;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CString;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
-pub struct Handles(RwLock<Known>);
+pub struct Handles {
+    known: RwLock<Known>,
+    /// Rises whenever a translation may have changed.
+    version: AtomicU64,
+}
+
+/// One worker's copy of the translations that it has used, so that a launch takes no lock.
+#[derive(Default)]
+pub struct Recent {
+    version: u64,
+    live: FxHashMap<(Kind, Handle), Handle>,
+}
 
 #[derive(Default)]
 struct Known {
@@ -27,27 +40,47 @@ struct Known {
     borrowed: FxHashSet<i32>,
 }
 
+impl Recent {
+    pub fn get(&mut self, handles: &Handles, kind: Kind, recorded: Handle) -> Option<Handle> {
+        // A call starts only after those that gave it its handles have returned, so this is late enough.
+        let version = handles.version.load(Relaxed);
+        if std::mem::replace(&mut self.version, version) != version {
+            self.live.clear();
+        }
+        self.live
+            .get(&(kind, recorded))
+            .copied()
+            .or_else(|| handles.get(kind, recorded).inspect(|&live| _ = self.live.insert((kind, recorded), live)))
+    }
+}
+
 impl Handles {
+    fn write(&self) -> RwLockWriteGuard<'_, Known> {
+        let known = self.known.write();
+        self.version.fetch_add(1, Relaxed);
+        known
+    }
+
     pub fn get(&self, kind: Kind, recorded: Handle) -> Option<Handle> {
         if recorded.0 == 0 || (kind == Kind::CUstream && recorded.0 <= STREAM_PER_THREAD) {
             return Some(recorded);
         }
-        self.0.read().live.get(&(kind.namespace(), recorded)).copied()
+        self.known.read().live.get(&(kind.namespace(), recorded)).copied()
     }
 
     pub fn insert(&self, kind: Kind, recorded: Handle, live: Handle) {
-        self.0.write().live.insert((kind.namespace(), recorded), live);
+        self.write().live.insert((kind.namespace(), recorded), live);
     }
 
     /// `None` if the stream has been destroyed.
     pub fn stream(&self, stream: Stream) -> Option<Handle> {
-        let exists = !matches!(stream, Stream::Created(handle) if !self.0.read().streams.contains(&handle));
+        let exists = !matches!(stream, Stream::Created(handle) if !self.known.read().streams.contains(&handle));
         self.get(Kind::CUstream, stream.handle()).filter(|_| exists)
     }
 
     /// The contexts that can still have work.
     pub fn live_contexts(&self, driver: &Driver) -> Vec<Handle> {
-        let known = self.0.read();
+        let known = self.known.read();
         let primaries =
             known.primaries.iter().filter(|&(&device, _)| driver.is_primary_active(device)).map(|(_, context)| context);
         primaries.chain(&known.created_contexts).copied().collect()
@@ -63,7 +96,7 @@ impl Handles {
                     let live = Handle(
                         retained.map_err(|status| Stop::unable(call.index, super::machine::explain(shared, status)))?,
                     );
-                    let mut known = self.0.write();
+                    let mut known = self.write();
                     known.live.insert((Kind::CUcontext, context), live);
                     known.primaries.insert(device, live);
                     known.borrowed.insert(device);
@@ -72,7 +105,7 @@ impl Handles {
                     let (module, name) =
                         (self.get(Kind::CUmodule, *module), CString::new(name.as_str()).unwrap_or_default());
                     if let Some(Ok(live)) = module.map(|module| driver.module_function(module, &name)) {
-                        self.0.write().live.insert((Kind::CUfunction, *function), live);
+                        self.write().live.insert((Kind::CUfunction, *function), live);
                     }
                 }
                 _ => {}
@@ -94,10 +127,10 @@ impl Handles {
     /// Follows a call that has succeeded, in case it destroyed something.
     pub fn forget(&self, call: &Call, op: &Op) {
         match *op {
-            Op::DestroyStream => _ = self.0.write().streams.remove(&call.view().stream().handle()),
+            Op::DestroyStream => _ = self.write().streams.remove(&call.view().stream().handle()),
             Op::DestroyContext(context) => {
                 let gone = self.get(Kind::CUcontext, context).unwrap_or_default();
-                self.0.write().created_contexts.remove(&gone);
+                self.write().created_contexts.remove(&gone);
             }
             _ => {}
         }
@@ -105,7 +138,7 @@ impl Handles {
 
     /// Pairs the outputs of a call that has succeeded twice. `may_move` is for addresses that the caller relocates.
     pub fn bind(&self, driver: &Driver, call: &Call, op: &Op, live: View, may_move: bool) -> Result<(), Stop> {
-        let mut known = self.0.write();
+        let mut known = self.write();
         let moved = |reason| Stop::Moved { call: call.index, reason };
         let paired = known.pair(call.view().outputs(), live.outputs(), false);
         match (op, live.op()) {

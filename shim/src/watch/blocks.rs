@@ -47,6 +47,21 @@ pub struct Blocks {
     filter: [AtomicU64; FILTER_WORDS],
 }
 
+/// Addresses that every block lies within.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    lowest: u64,
+    span: u64,
+}
+
+impl Bounds {
+    /// One comparison, so that a loop can count with it and take no branch.
+    #[inline(always)]
+    pub fn contain(self, word: u64) -> bool {
+        word.wrapping_sub(self.lowest) < self.span
+    }
+}
+
 impl Default for Blocks {
     fn default() -> Blocks {
         let filter = [const { AtomicU64::new(0) }; FILTER_WORDS];
@@ -78,26 +93,27 @@ impl Blocks {
             .collect()
     }
 
+    #[inline(always)]
+    pub fn bounds(&self) -> Bounds {
+        let lowest = self.lowest.load(Relaxed);
+        Bounds { lowest, span: self.highest.load(Relaxed).saturating_sub(lowest) }
+    }
+
     #[inline]
-    fn may_hold(&self, word: u64) -> bool {
+    fn passes_filter(&self, word: u64) -> bool {
         let stretch = word >> STRETCH;
-        (self.lowest.load(Relaxed)..self.highest.load(Relaxed)).contains(&word)
-            && self.filter[(stretch / 64) as usize % FILTER_WORDS].load(Relaxed) >> (stretch % 64) & 1 != 0
+        self.filter[(stretch / 64) as usize % FILTER_WORDS].load(Relaxed) >> (stretch % 64) & 1 != 0
+    }
+
+    fn may_hold(&self, word: u64) -> bool {
+        self.bounds().contain(word) && self.passes_filter(word)
     }
 
     /// Whether any aligned word of these bytes may point into a block.
-    #[inline(always)]
-    pub fn may_hold_any(&self, bytes: &[u8]) -> bool {
-        let lowest = self.lowest.load(Relaxed);
-        let span = self.highest.load(Relaxed).saturating_sub(lowest);
-        // Counting takes no branch for each word.
-        let within = || words(bytes).filter(|word| word.wrapping_sub(lowest) < span).count();
-        span > 0 && within() > 0 && self.passes_filter(bytes)
-    }
-
     #[inline(never)]
-    fn passes_filter(&self, bytes: &[u8]) -> bool {
-        words(bytes).any(|word| self.may_hold(word))
+    pub fn may_hold_any(&self, bytes: &[u8]) -> bool {
+        let bounds = self.bounds();
+        bounds.span > 0 && words(bytes).any(|word| bounds.contain(word) && self.passes_filter(word))
     }
 
     fn find(&self, address: u64) -> Option<Block> {

@@ -27,7 +27,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use windows::Windows;
 use work::Queued;
-use zerocopy::IntoBytes;
 
 /// Polls spend at most one part in this many of their time looking for writes.
 const POLL_SHARE: u32 = 10;
@@ -38,7 +37,7 @@ pub struct Watch {
     engaged: AtomicU64,
     capturing: AtomicBool,
     tickets: AtomicU64,
-    blocks: Blocks,
+    pub blocks: Blocks,
     allowance: Allowance,
     state: Mutex<State>,
 }
@@ -93,11 +92,6 @@ impl Watch {
 
     pub fn is_capturing(&self) -> bool {
         self.capturing.load(Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn may_point_to_host(&self, words: &[u64]) -> bool {
-        self.blocks.may_hold_any(words.as_bytes())
     }
 
     /// Looks at a call that is about to be made.
