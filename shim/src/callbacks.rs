@@ -8,7 +8,6 @@ use calls::notes::{Note, Ticket};
 use calls::order::Clock;
 use calls::shape::Role;
 use calls::{CallId, StackId, Status, Value, View};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 struct Callback {
     function: usize,
@@ -90,13 +89,7 @@ unsafe extern "C" fn stream_callback(stream: u64, status: i32, callback: *mut Ca
 unsafe fn run(pointer: *mut Callback, call: impl FnOnce(usize, u64)) {
     // SAFETY: it is freed only below, after its only run.
     let callback = unsafe { &*pointer };
-    let record = |step: &dyn Fn(&mut Thread)| {
-        if let Some(mut thread) = session::current().and_then(|_| thread::claim(false))
-            && catch_unwind(AssertUnwindSafe(|| step(&mut thread))).is_err()
-        {
-            thread.session.give_up("an internal error");
-        }
-    };
+    let record = |step: &dyn Fn(&mut Thread)| session::current().and_then(|_| thread::claim(false)?.guard(step));
     record(&|thread| {
         thread.enter(CallId::HOST_FUNCTION, arch::ticks(), StackId(0), &callback.ticket.0.to_le_bytes());
         thread.session.watch.callback_starts(thread, callback.after.as_ref());

@@ -12,7 +12,6 @@ use calls::op::Verb;
 use calls::{CallId, StackId, Status, View};
 use channel::{Board, Header};
 use driver::Driver;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
@@ -25,27 +24,26 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
     let is_look_up =
         matches!(id, id::cuGetExportTable | id::cuGetErrorName | id::cuGetErrorString | id::cuDriverGetVersion);
     let claim = if is_look_up { None } else { thread::claim(id == id::cuInit) };
-    let Some(mut claim) = claim else { return call(entry) };
-    let thread = &mut *claim;
-    let Some(driver) = doors::driver() else { return call(entry) };
-    let session = thread.session;
-    let plan = &session.plans[usize::from(id.0)];
-    let mut hook = Hook { thread, driver, plan, words, entry, call, status: None };
-    let record = || match plan.way {
-        Way::Plain => hook.log_plain(),
-        Way::Short => {
-            doors::open_shortcut(door, id, entry);
-            hook.log();
-        }
-        Way::CaptureInfo if !session.watch.is_capturing() => hook.count_capture_info(),
-        Way::Deep | Way::CaptureInfo => hook.log(),
-        Way::Poll => hook.poll(),
-        Way::Variable => hook.log_variable(),
+    let Some((mut thread, driver)) = claim.and_then(|claim| Some((claim, doors::driver()?))) else {
+        return call(entry);
     };
-    if catch_unwind(AssertUnwindSafe(record)).is_err() {
-        session.give_up("an internal error");
-    }
-    hook.status.unwrap_or_else(|| call(entry))
+    let (session, mut status) = (thread.session, None);
+    let plan = &session.plans[usize::from(id.0)];
+    thread.guard(|thread| {
+        let mut hook = Hook { thread, driver, plan, words, entry, call, status: &mut status };
+        match plan.way {
+            Way::Plain => hook.log_plain(),
+            Way::Short => {
+                doors::open_shortcut(door, id, entry);
+                hook.log();
+            }
+            Way::CaptureInfo if !session.watch.is_capturing() => hook.count_capture_info(),
+            Way::Deep | Way::CaptureInfo => hook.log(),
+            Way::Poll => hook.poll(),
+            Way::Variable => hook.log_variable(),
+        }
+    });
+    status.unwrap_or_else(|| call(entry))
 }
 
 /// Logs a cheap query that has been made already, and whose answer is new.
@@ -55,12 +53,11 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
 #[cold]
 pub unsafe fn log_answer(thread: &mut Thread, id: CallId, words: &[u64], status: Status) {
     let Some(driver) = doors::driver() else { return };
-    let session = thread.session;
-    let plan = &session.plans[usize::from(id.0)];
-    let mut hook = Hook { thread, driver, plan, words, entry: 0, call: &|_| status, status: Some(status) };
-    if catch_unwind(AssertUnwindSafe(|| hook.log_made(arch::ticks(), status, Interest::None))).is_err() {
-        session.give_up("an internal error");
-    }
+    let plan = &thread.session.plans[usize::from(id.0)];
+    thread.guard(|thread| {
+        let mut hook = Hook { thread, driver, plan, words, entry: 0, call: &|_| status, status: &mut Some(status) };
+        hook.log_made(arch::ticks(), status, Interest::None);
+    });
 }
 
 /// One call in progress. Only [`intercept`] makes one, so `words` are the driver's arguments.
@@ -72,7 +69,7 @@ struct Hook<'a> {
     entry: usize,
     call: &'a dyn Fn(usize) -> Status,
     /// Set once the real call has been made.
-    status: Option<Status>,
+    status: &'a mut Option<Status>,
 }
 
 impl Hook<'_> {
@@ -125,9 +122,7 @@ impl Hook<'_> {
         }
         // SAFETY: these are the program's arguments, with a place of ours for an output that it did not want.
         let call = |entry| unsafe { driver::invoke(entry, &words) };
-        let mut hook = Hook { thread: self.thread, words: &words, call: &call, ..*self };
-        hook.log();
-        self.status = hook.status;
+        Hook { thread: self.thread, words: &words, call: &call, status: self.status, ..*self }.log();
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 
 use crate::handles::Handles;
 use crate::plan::Plan;
-use crate::stacks::Modules;
+use crate::stacks::{Modules, Stacks};
 use crate::watch::Watch;
 use crate::{context, doors, spawn, thread};
 use calls::content::Digest;
@@ -22,8 +22,8 @@ pub struct Session {
     pub watch: Watch,
     /// The pieces of content that the recorder already has.
     pub sent: Mutex<FxHashSet<Digest>>,
-    /// The rings of threads that have exited.
-    pub idle: Mutex<Vec<Sender>>,
+    /// The rings of threads that have exited, each with the stacks that have gone through it.
+    pub idle: Mutex<Vec<(Sender, Stacks)>>,
     pub threads: AtomicU32,
     pub stacks: AtomicU32,
     pub driver_described: AtomicBool,

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 const MAX_FRAMES: usize = 32;
 /// With room for the shim's own frames.
-const MAX_SLOTS: usize = 36;
+const MAX_SLOTS: usize = 37;
 
 /// How many stacks a thread remembers in one bucket, and in all.
 const MAX_ALIKE: usize = 256;
@@ -79,6 +79,11 @@ pub fn current(thread: &mut Thread, site: u64) -> StackId {
 }
 
 impl Stacks {
+    /// For the next thread, which usually gets the same memory for its stack, and often has the same job.
+    pub fn bequeath(self) -> Stacks {
+        Stacks { unwinding: None, ..self }
+    }
+
     #[inline(always)]
     fn get(&self, position: u16) -> Option<&Known> {
         self.known.get(usize::from(position).wrapping_sub(1))
@@ -109,7 +114,7 @@ fn search(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
     if let Some((position, _)) = thread.stacks.bucket(bucket).find(|(_, known)| known.matches(here.sp)) {
         return position;
     }
-    let known = unwind(thread, here.registers());
+    let Some(known) = thread.guard(|thread| unwind(thread, here.registers())) else { return 0 };
     let stacks = &mut thread.stacks;
     if stacks.known.is_empty() || stacks.known.len() >= MAX_REMEMBERED {
         (stacks.known, stacks.buckets, stacks.latest) = (Vec::new(), vec![0; 1 << BUCKET_BITS].into(), 0);

@@ -10,6 +10,7 @@ use calls::{CallId, StackId, Status, ThreadId};
 use channel::{Header, Kind, Sender};
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -93,7 +94,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
     let session = session::start(initialises)?;
     let idle = session.idle.lock().pop();
-    let Some(sender) = idle.or_else(|| session.shared.new_sender()) else {
+    let Some((sender, stacks)) = idle.or_else(|| Some((session.shared.new_sender()?, Stacks::default()))) else {
         session.give_up("too many threads are using the GPU at once");
         return None;
     };
@@ -104,7 +105,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     sender.board.thread.store(id.0, Relaxed);
     // The board may have been another thread's, whose answers are not this one's.
     sender.board.tallies[..calls::cuda::COUNT].iter().for_each(|tally| tally.latest.store(0, Relaxed));
-    let (pass, stacks, kernels, notes, driver_calls, image, input, output) = Default::default();
+    let (pass, kernels, notes, driver_calls, image, input, output) = Default::default();
     let answers = [[0; 2]; 1 << ANSWER_BITS];
     let mut thread = Box::new(Thread {
         sender,
@@ -142,7 +143,7 @@ extern "C" fn retire(_: *mut libc::c_void) {
     if !state.is_null() && state != BUSY {
         // SAFETY: `create` boxed it, and nothing else points to it.
         let thread = unsafe { Box::from_raw(state) };
-        thread.session.idle.lock().push(thread.sender);
+        thread.session.idle.lock().push((thread.sender, thread.stacks.bequeath()));
     }
 }
 
@@ -221,6 +222,12 @@ impl Thread {
         if !self.notes.is_empty() {
             send_all(self);
         }
+    }
+
+    /// Does some of the recording. A panic in it ends the recording, and not the program.
+    #[inline(always)]
+    pub fn guard<T>(&mut self, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+        catch_unwind(AssertUnwindSafe(|| work(self))).inspect_err(|_| self.session.give_up("an internal error")).ok()
     }
 
     pub fn fact(&mut self, fact: &Fact) {

@@ -78,7 +78,12 @@ fn suite(arguments: &[String]) -> Result<()> {
         return run(Command::new(folder.join("suite")).args(arguments));
     }
     if arguments.first().is_some_and(|first| first == "--bench") {
-        run(Command::new(folder.join("suite")).args(["--bench", "region"]))?;
+        let filters = if arguments.get(1).is_some_and(|first| first == "commands") {
+            &arguments[1..]
+        } else {
+            &["region".into()]
+        };
+        run(Command::new(folder.join("suite")).arg("--bench").args(filters))?;
     }
     println!(
         "skipped: this machine has no GPU. Copy {} to one that has, and there run: ./suite {}",

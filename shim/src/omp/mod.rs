@@ -13,7 +13,6 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::ffi::{CStr, CString};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
@@ -113,10 +112,7 @@ fn real(id: CallId) -> Option<(usize, Option<&'static Runtime>)> {
 
 /// Runs a step of the recording, if there is one. The thread is free again afterwards, for the driver calls to come.
 fn step<T>(starts: bool, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    let mut thread = thread::claim(starts)?;
-    catch_unwind(AssertUnwindSafe(|| work(&mut thread)))
-        .inspect_err(|_| thread.session.give_up("an internal error"))
-        .ok()
+    thread::claim(starts)?.guard(work)
 }
 
 #[inline(never)]

@@ -61,7 +61,14 @@ const WORKLOADS: [Workload; 8] = [
     Workload { name: "memory, 4 GiB held", command: "bench/launches 1 holding", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB passed", command: "bench/launches 1 passing", ..BESIDE_MEMORY },
     Workload { name: "training step", command: "python/train.py --time", rounds: 80, launches: 1000, ..LAUNCH },
-    Workload { name: "GPU-bound step", command: "python/train.py --time --large", teams: 3, launches: 1000, ..LAUNCH },
+    Workload {
+        name: "GPU-bound step",
+        command: "python/train.py --time --large",
+        teams: 3,
+        rounds: 6,
+        launches: 1000,
+        ..LAUNCH
+    },
     Workload {
         name: "region",
         command: "bench/regions",
