@@ -135,6 +135,9 @@ pub(crate) fn overlap(first: Region, second: Region) -> bool {
     if !first.overlaps(&second.span()) {
         return false;
     }
+    if [first, second].iter().all(|region| region.rows == 1 && region.layers == 1) {
+        return true;
+    }
     let mut others = second.runs().take(MAX_RUNS).peekable();
     first.runs().take(MAX_RUNS).any(|run| {
         while others.next_if(|other| other.end <= run.start).is_some() {}

@@ -3,6 +3,7 @@
 use crate::{KernelRun, signals};
 use calls::omp::Action;
 use calls::op::Stream;
+use calls::{KernelId, StackId};
 use format::{Call, Trace, text};
 
 const MAX_FRAMES: usize = 6;
@@ -17,7 +18,7 @@ pub fn signal(number: i32) -> String {
 }
 
 /// `scatter(float*, long)`, without the parameters if they would fill the line.
-pub fn kernel(trace: &Trace, kernel: calls::KernelId) -> String {
+pub fn kernel(trace: &Trace, kernel: KernelId) -> String {
     let full = trace.kernel_name(kernel);
     if full.len() > 80 { text::brief(&full) } else { full }
 }
@@ -28,7 +29,7 @@ pub fn launch(trace: &Trace, run: &KernelRun) -> String {
 }
 
 /// A kernel has launches, and an OpenMP region has runs.
-pub(crate) fn launch_noun(trace: &Trace, kernel: calls::KernelId, is_plural: bool) -> &'static str {
+pub(crate) fn launch_noun(trace: &Trace, kernel: KernelId, is_plural: bool) -> &'static str {
     let is_region = trace.kernels.get(&kernel).is_some_and(|kernel| calls::omp::region_name(&kernel.name).is_some());
     match (is_region, is_plural) {
         (true, true) => "runs",
@@ -97,9 +98,9 @@ pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// The program or library on whose behalf a call was made. The runtimes between it and the driver do not count.
-pub(crate) fn library<'a>(trace: &'a Trace, call: &Call) -> Option<&'a str> {
-    libraries(trace, call).next()
+/// The program or library on whose behalf a call with this stack was made. The runtimes do not count.
+pub(crate) fn library(trace: &Trace, stack: StackId) -> Option<&str> {
+    libraries(trace, stack).next()
 }
 
 /// The program or library whose device code a call loads. OpenMP's runtimes have none of their own.
@@ -107,12 +108,12 @@ pub(crate) fn code_owner<'a>(trace: &'a Trace, call: &Call) -> &'a str {
     let is_runtime =
         |module: &&str| ["libomp", "libgomp", "libLLVMOffload"].iter().any(|name| file_name(module).starts_with(name));
     let program = trace.context.get("program").map_or("the program", String::as_str);
-    libraries(trace, call).find(|module| !is_runtime(module)).unwrap_or(program)
+    libraries(trace, call.body.stack).find(|module| !is_runtime(module)).unwrap_or(program)
 }
 
-fn libraries<'a>(trace: &'a Trace, call: &Call) -> impl Iterator<Item = &'a str> + use<'a> {
+fn libraries(trace: &Trace, stack: StackId) -> impl Iterator<Item = &str> {
     let runtimes = ["libcudart.so", "libcuda.so", "libofftrace", "libc.so", "libc-", "libpthread", "ld-linux"];
-    let modules = trace.stack(call.body.stack).map(|frame| frame.module.as_str());
+    let modules = trace.stack(stack).map(|frame| frame.module.as_str());
     modules.filter(move |module| {
         !module.is_empty() && !runtimes.iter().any(|runtime| file_name(module).starts_with(runtime))
     })

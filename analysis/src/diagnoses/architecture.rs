@@ -155,7 +155,7 @@ impl Architecture {
             let Some(image) = self.images.get_mut(failed).filter(|_| *failed != load) else { return true };
             let is_retry = |failure: &mut Call| match (failure.view().op(), &now.step.op) {
                 (Op::Load { .. }, Op::Load { .. }) => {
-                    words::library(run.trace, failure) == words::library(run.trace, now.call)
+                    words::library(run.trace, failure.body.stack) == words::library(run.trace, now.call.body.stack)
                 }
                 (Op::GetFunction { name, .. }, Op::GetFunction { name: found, .. }) => {
                     name.pointee() == found.pointee()

@@ -97,7 +97,7 @@ impl Context {
     fn describe(&self, run: &Run) -> String {
         let kind =
             if self.made_by.row.verb == Verb::RetainPrimary { "the primary context" } else { "a context of its own" };
-        let library = words::library(run.trace, &self.made_by).map_or("an unknown library", words::file_name);
+        let library = words::library(run.trace, self.made_by.body.stack).map_or("an unknown library", words::file_name);
         format!("{library} made {kind} on device {}, in {}", self.device, words::call(&self.made_by))
     }
 }

@@ -85,12 +85,7 @@ impl Diagnosis for Unordered {
                     }
                 }
             }
-            let own = if touch.pointer().is_some() { &mut uses.kernels } else { &mut uses.copies };
-            own.pop_back_if(|old| old.stamp.lane == stamp.lane && old.region == later.region && old.how == later.how);
-            if own.len() == MAX_USES {
-                own.pop_front();
-            }
-            own.push_back(later);
+            uses.push(later);
         }
     }
 
@@ -129,6 +124,20 @@ impl Unordered {
 }
 
 impl Uses {
+    /// A use that repeats the latest takes its place.
+    fn push(&mut self, new: Use) {
+        let own = if let How::Given(_) = new.how { &mut self.kernels } else { &mut self.copies };
+        match own.back_mut() {
+            Some(old) if (old.stamp.lane, old.region, old.how) == (new.stamp.lane, new.region, new.how) => *old = new,
+            _ => {
+                if own.len() == MAX_USES {
+                    own.pop_front();
+                }
+                own.push_back(new);
+            }
+        }
+    }
+
     fn forget_finished(&mut self, order: &Order, lane: Lane) {
         self.copies.retain(|old| !order.is_finished(old.stamp));
         self.kernels.retain(|old| !order.is_finished(old.stamp));

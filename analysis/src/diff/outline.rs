@@ -58,7 +58,8 @@ pub(super) struct Outline<'a> {
     /// One of the two traces has none of the program's values, so those of the other are left out too.
     is_blanked: bool,
     model: Model,
-    allocations: FxHashMap<CallIndex, u64>,
+    /// Which of its thread's allocations each call made, in order.
+    allocations: Vec<(CallIndex, u64)>,
     streams: FxHashMap<Handle, u64>,
     /// How many allocations and streams each thread has made.
     made: FxHashMap<ThreadId, (u64, u64)>,
@@ -116,7 +117,7 @@ impl<'a> Outline<'a> {
             Op::Alloc { .. } => {
                 let made = self.made.entry(call.thread).or_default();
                 made.0 += 1;
-                self.allocations.insert(call.index, made.0);
+                self.allocations.push((call.index, made.0));
             }
             Op::CreateStream { stream, .. } => {
                 let made = self.made.entry(call.thread).or_default();
@@ -214,7 +215,8 @@ impl<'a> Outline<'a> {
         let find = |address| self.model.allocations.find(Address(address));
         // A pointer may be to the end of its allocation.
         let allocation = find(address).or_else(|| find(address.checked_sub(1)?))?;
-        let nth = self.allocations.get(&allocation.made_by).copied().unwrap_or(0);
+        let position = self.allocations.binary_search_by_key(&allocation.made_by, |&(call, _)| call);
+        let nth = position.map_or(0, |position| self.allocations[position].1);
         Some(Item::Memory { nth, offset: address - allocation.range.start, freed: allocation.freed_by.is_some() })
     }
 
