@@ -22,7 +22,8 @@ fn works_alone(offtrace: &Path) -> Result<()> {
 
 fn cargo() -> Command {
     let mut cargo = Command::new("cargo");
-    cargo.current_dir(built::repository());
+    // From a shared folder, Cargo would take another revision's build for this one's.
+    cargo.current_dir(built::repository()).env_remove("CARGO_TARGET_DIR");
     cargo
 }
 

@@ -5,6 +5,7 @@ use crate::synthetic::{self, Recording};
 use calls::cuda::id;
 use calls::{CallIndex, Status};
 use format::{Body, Ending, Entry};
+use offtrace_viewer::{App, Run};
 
 #[test]
 fn the_last_calls_show_before_the_rest_is_read() {
@@ -24,6 +25,15 @@ fn the_last_calls_show_before_the_rest_is_read() {
         .keys("g")
         .is_on(0)
         .shows("cuMemAlloc took");
+}
+
+#[test]
+fn of_very_many_traces_none_is_read_before_the_first_frame() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    synthetic::two_streams(file.path(), &[]).end(Ending::Exited(0));
+    let mut viewer = Viewer::start(&[file.path()], (120, 40), explain);
+    viewer.app = App::new(vec![Run::open(file.path(), 100_000).unwrap()], explain);
+    viewer.shows("reading…").lacks("cuLaunchKernel").keys("jp").comes_to_show("✓ clean").keys("g").is_on(0);
 }
 
 #[test]
