@@ -1,27 +1,18 @@
 //! What a call, a kernel or a region was given. A trace made with `--no-data` has zeros in place of the program's own
 //! values, and those must never be shown as if it had passed them.
 
-use calls::op::{Launch, Verb, Work};
+use calls::KernelId;
+use calls::op::{Launch, Work};
 use calls::shape::{Role, Shape};
-use calls::{Class, KernelId};
 use format::{Call, Trace};
 use serde_json::{Map, Value as Json};
 
 /// Stands for a value that was not recorded.
 pub const UNKNOWN: &str = "?";
 
-/// The fields that `--no-data` blanks, besides opaque bytes and kernel parameters.
-const VALUES: [&str; 6] = ["uc", "us", "ui", "value", "value64", "userData"];
-
 /// Whether the trace was made with `--no-data`.
 pub fn is_blanked(trace: &Trace) -> bool {
     trace.context.contains_key("no_data")
-}
-
-/// Whether this field of a call holds the program's own value, and not a size, a flag or the driver's answer.
-pub(crate) fn is_value(call: &Call, field: &str) -> bool {
-    (call.row.verb != Verb::None || call.row.class != Class::Replayed)
-        && field.rsplit('.').next().is_some_and(|last| VALUES.contains(&last))
 }
 
 /// Each argument under its name.
@@ -38,7 +29,7 @@ fn mark_fields(call: &Call, shape: &Shape, object: &mut Map<String, Json>) {
     for field in shape.fields() {
         match object.get_mut(field.name) {
             None | Some(Json::Null) => {}
-            Some(json) if is_value(call, field.name) => *json = UNKNOWN.into(),
+            Some(json) if call.row.holds_data(field.name) => *json = UNKNOWN.into(),
             Some(json) => mark(call, &field.shape, json),
         }
     }

@@ -82,6 +82,8 @@ pub struct Order {
     by_stream: FxHashMap<(Stream, Handle, Option<ThreadId>), Lane>,
     /// The lanes that have work, or have been told to wait for work, which is not known to have finished.
     busy: FxHashSet<Lane>,
+    /// How much has finished since `busy` was last pruned.
+    finishes: usize,
     contexts: FxHashMap<ThreadId, Vec<Handle>>,
     events: FxHashMap<Handle, Event>,
     captures_begun: u64,
@@ -220,6 +222,12 @@ impl Order {
             let lane = &mut self.lanes[stamp.lane.0 as usize];
             lane.finished = lane.finished.max(stamp.position);
         }
+        // A finished lane in `busy` does no harm, and looking at all of them at each wait would be quadratic.
+        self.finishes += 1 + clock.0.len();
+        if self.finishes * 16 < self.busy.len() {
+            return;
+        }
+        self.finishes = 0;
         let lanes = &self.lanes;
         let finished = |stamp: &Stamp| lanes[stamp.lane.0 as usize].finished >= stamp.position;
         self.busy.retain(|lane| {

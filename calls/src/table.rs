@@ -110,6 +110,13 @@ impl Row {
         }
     }
 
+    /// Whether a field, at any depth of the arguments, is the program's own data and not a size, a flag or a setting.
+    pub fn holds_data(&self, field: &str) -> bool {
+        const VALUES: [&str; 6] = ["uc", "us", "ui", "value", "value64", "userData"];
+        (self.verb != Verb::None || self.class != Class::Replayed)
+            && field.rsplit('.').next().is_some_and(|last| VALUES.contains(&last))
+    }
+
     /// Whether the call is given a stream. Copies and fills that are not use the default stream, and may block.
     pub fn takes_stream(&self) -> bool {
         self.stream.is_some()

@@ -37,7 +37,6 @@ pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
         if identity(&output) == identity(&file) {
             bail!("{} is the trace itself, so choose another name for the export", output.display());
         }
-        describe::limits(trace).iter().for_each(|limit| say(limit));
         match format {
             Format::Perfetto => {
                 let timings = Timings::load(&file, trace);
@@ -50,6 +49,7 @@ pub fn run(Arguments { file, format, output }: Arguments) -> Result<u8> {
                 say(&format!("next: cd {} && {}", format::text::shell_word(&output), cuda::BUILD));
             }
         }
+        describe::limits(trace).iter().for_each(|limit| say(limit));
         Ok(0)
     })
 }

@@ -6,15 +6,12 @@
 use calls::content::{Content, Digest};
 use calls::notes::Note;
 use calls::omp::{Map, map};
-use calls::op::{Op, Verb, Work};
+use calls::op::{Op, Work};
 use calls::shape::Role;
-use calls::{Address, Class, Value, View};
+use calls::{Address, Row, Value, View};
 use format::Body;
 use std::collections::BTreeMap;
 use std::ops::Range;
-
-/// The fields by which fills, stream memory operations and host functions carry the program's own values.
-const VALUES: [&str; 6] = ["uc", "us", "ui", "value", "value64", "userData"];
 
 #[derive(Default)]
 pub struct Blanks {
@@ -51,10 +48,9 @@ impl Blanks {
         body.notes.iter_mut().for_each(blank_note);
         let Some(row) = body.call.row() else { return Body::default() };
         let view = View { row, input: &whole.input, output: &whole.output };
-        let has_values = row.verb != Verb::None || row.class != Class::Replayed;
         let blanked = |arguments, bytes: &[u8]| {
             let mut kept = vec![0; bytes.len()];
-            self.keep(arguments, has_values, &mut kept);
+            self.keep(arguments, row, &mut kept);
             kept
         };
         if let Some(mut construct) = view.construct() {
@@ -69,7 +65,7 @@ impl Blanks {
     }
 
     /// Copies what may be kept of a value to its place in `kept`.
-    fn keep(&self, value: Value, has_values: bool, kept: &mut [u8]) {
+    fn keep(&self, value: Value, row: &Row, kept: &mut [u8]) {
         let mut put = |at: usize, bytes: &[u8]| {
             kept.get_mut(at..at + bytes.len()).into_iter().for_each(|place| place.copy_from_slice(bytes))
         };
@@ -78,12 +74,10 @@ impl Blanks {
         }
         match (&value.shape.role, value.link()) {
             (Role::Struct { .. }, _) => {
-                let is_value =
-                    |name: &str| has_values && name.rsplit('.').next().is_some_and(|last| VALUES.contains(&last));
-                let fields = value.fields().filter(|(field, _)| !is_value(field.name));
-                fields.for_each(|(_, field)| self.keep(field, has_values, kept));
+                let fields = value.fields().filter(|(field, _)| !row.holds_data(field.name));
+                fields.for_each(|(_, field)| self.keep(field, row, kept));
             }
-            (Role::Pointer { .. }, _) => value.items().for_each(|item| self.keep(item, has_values, kept)),
+            (Role::Pointer { .. }, _) => value.items().for_each(|item| self.keep(item, row, kept)),
             (Role::Text | Role::Image | Role::File | Role::Options { .. }, Some(link)) => {
                 put(link.offset, value.pointee())
             }

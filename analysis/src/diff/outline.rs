@@ -1,6 +1,6 @@
 //! A call without what differs between two runs that do the same: handles, addresses and timing.
 
-use crate::arguments::{UNKNOWN, is_value, literal, number, params};
+use crate::arguments::{UNKNOWN, literal, number, params};
 use crate::recorded::is_question;
 use crate::touches::HOST_ADDRESSES;
 use crate::{Model, words};
@@ -182,7 +182,7 @@ impl<'a> Outline<'a> {
     fn value(&self, call: &Call, name: &'static str, value: Value, take: &mut dyn FnMut(Depth, Name, Item)) {
         let number = value.number();
         let item = match value.shape.role {
-            _ if self.is_blanked && is_value(call, name) => return,
+            _ if self.is_blanked && call.row.holds_data(name) => return,
             Role::Int { .. } if value.shape.size == 8 => self.word(number),
             Role::Int { signed: true } if value.shape.size == 4 => Item::Number((number as i32).into()),
             Role::Int { .. } | Role::Float => Item::Number(number as i64),

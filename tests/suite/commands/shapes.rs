@@ -18,13 +18,14 @@ pub struct Shape {
     step: fn(&mut Script, &Parts, u64),
 }
 
-pub const SHAPES: [Shape; 9] = [
+pub const SHAPES: [Shape; 10] = [
     Shape { name: "mixed", step: mixed },
     Shape { name: "training", step: training },
     Shape { name: "unwaited", step: unwaited },
     Shape { name: "graphs", step: graphs },
     Shape { name: "allocations", step: allocations },
     Shape { name: "streams", step: streams },
+    Shape { name: "abandoned", step: abandoned },
     Shape { name: "events", step: events },
     Shape { name: "kernels", step: kernels },
     Shape { name: "threads", step: threads },
@@ -149,6 +150,15 @@ fn streams(script: &mut Script, parts: &Parts, step: u64) {
     if step % 100 == 99 {
         script.sync();
     }
+}
+
+/// A stream for each task, which nobody waits for, beside one that is waited for all the time.
+fn abandoned(script: &mut Script, parts: &Parts, step: u64) {
+    let stream = script.stream();
+    parts.launch(script, stream, parts.buffers[1 + step as usize % 99], 0);
+    script.call("cuStreamDestroy_v2", &[stream]);
+    parts.launch(script, parts.streams[0], parts.buffers[0], 1);
+    script.call("cuStreamSynchronize", &[parts.streams[0]]);
 }
 
 /// Work goes round the streams, each time through an event that is never destroyed.
