@@ -71,6 +71,11 @@ impl Content {
         Content::Pieces { len, digests }
     }
 
+    /// Content of which only the length is kept.
+    pub fn absent(len: u64) -> Content {
+        Content::Pieces { len, digests: Vec::new() }
+    }
+
     pub fn len(&self) -> u64 {
         match self {
             Content::Inline(bytes) => bytes.len() as u64,

@@ -7,8 +7,8 @@ use crate::{Board, Header, Kind, Shared};
 use ringbuf::storage::Array;
 use ringbuf::traits::{Consumer, Observer, Producer, Raw};
 use ringbuf::{Cons, Prod, SharedRb};
+use rustix::thread::Timespec;
 use std::mem::MaybeUninit;
-use std::time::Duration;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 const RING_BYTES: usize = 4 << 20;
@@ -18,7 +18,7 @@ const RELEASE: usize = 64 << 10;
 const HEADER: usize = size_of::<Header>();
 
 /// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
-const RETRY: Duration = Duration::from_micros(50);
+const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
 const PATIENCE: u32 = 30_000;
 
 /// Of words, so that every record is aligned.
@@ -152,7 +152,8 @@ impl Sender {
             }
             heartbeats = now;
             self.shared.wake_recorder();
-            std::thread::sleep(RETRY);
+            // Not libc's sleep, in which a thread can be cancelled.
+            _ = rustix::thread::nanosleep(&RETRY);
         }
         true
     }

@@ -32,14 +32,19 @@ pub struct Board {
     /// With that call's count, this stands still only while the thread is in one and the same call.
     pub made: AtomicU64,
     /// The first arguments of that call.
-    pub words: [AtomicU64; 4],
-    /// One more than the id of the latest poll if it said "not ready", or 0.
+    pub words: [AtomicU64; Board::WORDS],
+    /// One more than the id of the latest poll that said "not ready", or 0.
     pub polling: AtomicU32,
-    pub poll_words: [AtomicU64; 4],
+    pub poll_words: [AtomicU64; Board::WORDS],
     /// How many polls have said "not ready", in all.
     pub polls: AtomicU64,
     /// One for each driver entry point.
     pub tallies: [Tally; 2048],
+}
+
+impl Board {
+    /// How many arguments it shows.
+    pub const WORDS: usize = 4;
 }
 
 #[repr(C, align(16))]

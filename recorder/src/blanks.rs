@@ -108,7 +108,7 @@ impl Blanks {
 
 /// A hash goes too, since a short or guessable value can be found from it.
 fn blank_note(note: &mut Note) {
-    let blank = |content: &mut Content| *content = Content::Pieces { len: content.len(), digests: Vec::new() };
+    let blank = |content: &mut Content| *content = Content::absent(content.len());
     match note {
         Note::Upload { content, .. } => blank(content),
         Note::LateWrite(write) => write.before.iter_mut().chain([&mut write.content]).for_each(blank),

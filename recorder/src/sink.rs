@@ -124,11 +124,17 @@ impl<'a> Sink<'a> {
             if self.stored.contains(digest) {
                 continue;
             }
-            size += bytes.len() as u64;
-            if size > self.limit / 8 * 7 || self.tail.is_some() {
+            let fits = |size: u64, limit: u64| size + bytes.len() as u64 <= limit / 8 * 7;
+            // The pieces so far may take much less once they are compressed.
+            if !fits(size, self.limit) {
+                self.writer.pieces(kept.drain(..), !hurry)?;
+                size = self.size()?;
+            }
+            if !fits(size, self.limit) || self.tail.is_some() {
                 self.drop_data();
                 break;
             }
+            size += bytes.len() as u64;
             self.stored.insert(*digest);
             kept.push((*digest, &bytes[..]));
         }

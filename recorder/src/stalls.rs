@@ -5,7 +5,7 @@
 use crate::sequence::Sequence;
 use calls::op::{Op, Scope, Stream};
 use calls::{CallId, Handle, Status, ThreadId, View};
-use channel::{PULSE, Receiver};
+use channel::{Board, PULSE, Receiver};
 use format::{Waiting, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt::Write;
@@ -22,7 +22,7 @@ const RECENT: Duration = Duration::from_secs(1);
 /// A cheap query or a run of polls, seen on a thread's board.
 struct Unlogged {
     call: CallId,
-    words: [u64; 4],
+    words: [u64; Board::WORDS],
     since: (u64, u64),
     last_pulse: u64,
 }
@@ -43,7 +43,7 @@ fn pulses(time: Duration) -> u64 {
     time.as_millis().div_ceil(PULSE.as_millis()) as u64
 }
 
-fn read(words: &[AtomicU64; 4]) -> [u64; 4] {
+fn read(words: &[AtomicU64; Board::WORDS]) -> [u64; Board::WORDS] {
     words.each_ref().map(|word| word.load(Relaxed))
 }
 
@@ -158,7 +158,12 @@ impl Stalls {
     }
 
     /// The unlogged calls that threads were in, or kept making, when the process ended.
-    pub fn left_open(&mut self, receivers: &[Receiver], pulse: u64, exited: bool) -> Vec<(ThreadId, CallId, [u64; 4])> {
+    pub fn left_open(
+        &mut self,
+        receivers: &[Receiver],
+        pulse: u64,
+        exited: bool,
+    ) -> Vec<(ThreadId, CallId, [u64; Board::WORDS])> {
         let mut open = FxHashMap::default();
         for (&thread, polls) in &self.polling {
             if self.announced.contains(&(thread, polls.since.1))

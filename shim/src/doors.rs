@@ -65,7 +65,7 @@ macro_rules! hooks {
                         };
                         let made = match words().len() {
                             _ if launch::has_short_path(ID) => launch::try_call(door, ID, &words(), call),
-                            ..=4 => counted::try_call(door, ID, words, call, answers),
+                            ..=channel::Board::WORDS => counted::try_call(door, ID, words, call, answers),
                             _ => None,
                         };
                         let Some(status) = made else {

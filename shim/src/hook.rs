@@ -60,7 +60,7 @@ pub unsafe fn log_answer(thread: &mut Thread, id: CallId, words: &[u64], status:
     });
 }
 
-/// One call in progress. Only [`intercept`] makes one, so `words` are the driver's arguments.
+/// One call in progress. Only this file makes one, and `words` are always the driver's arguments.
 struct Hook<'a> {
     thread: &'a mut Thread,
     driver: &'static Driver,

@@ -46,10 +46,24 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let result = work();
+        let result = without_cancellation(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         result
     }
+}
+
+/// Runs `work` with cancellation put off. glibc cancels a thread by unwinding it, which aborts in Rust's frames.
+#[inline(always)]
+pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    const DISABLE: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, before: &mut c_int) -> c_int;
+    }
+    let mut before = 0;
+    pthread_setcancelstate(DISABLE, &mut before);
+    let result = work();
+    pthread_setcancelstate(before, &mut 0);
+    result
 }
 
 /// Starts a thread that takes no signals. One of `std`'s would first need the loader's lock, which our caller holds

@@ -3,6 +3,7 @@
 use crate::counted::ANSWER_BITS;
 use crate::handles::KernelCache;
 use crate::session::{self, Session};
+use crate::spawn;
 use crate::stacks::Stacks;
 use crate::watch::Pass;
 use calls::notes::{Fact, Note};
@@ -28,7 +29,7 @@ pub struct Thread {
     pub notes: Vec<Note>,
     /// Hashes of recent queries with their answers.
     pub answers: [[u64; 2]; 1 << ANSWER_BITS],
-    /// How many driver calls the thread has logged the long way, which every copy takes.
+    /// How many driver calls the thread has logged, besides polls and those with a short path. Every copy counts.
     pub driver_calls: u64,
     /// The image of the current call, if the driver is too old to tell a kernel's parameters.
     pub image: Option<Vec<u8>>,
@@ -92,7 +93,7 @@ pub fn forget() {
 #[cold]
 fn create(initialises: bool) -> Option<NonNull<Thread>> {
     static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
-    let session = session::start(initialises)?;
+    let session = spawn::without_cancellation(|| session::start(initialises))?;
     let idle = session.idle.lock().pop();
     let Some((sender, stacks)) = idle.or_else(|| Some((session.shared.new_sender()?, Stacks::default()))) else {
         session.give_up("too many threads are using the GPU at once");
@@ -227,7 +228,8 @@ impl Thread {
     /// Does some of the recording. A panic in it ends the recording, and not the program.
     #[inline(always)]
     pub fn guard<T>(&mut self, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-        catch_unwind(AssertUnwindSafe(|| work(self))).inspect_err(|_| self.session.give_up("an internal error")).ok()
+        let result = spawn::without_cancellation(|| catch_unwind(AssertUnwindSafe(|| work(self))));
+        result.inspect_err(|_| self.session.give_up("an internal error")).ok()
     }
 
     pub fn fact(&mut self, fact: &Fact) {

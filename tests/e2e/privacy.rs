@@ -56,7 +56,8 @@ fn a_trace_without_data_has_no_secret_and_still_explains() -> Result<()> {
     says(json!(findings("whole.trace")?), "free");
     for name in ["option.trace", "run.trace"] {
         assert_eq!(leaks(&gpu, name)?, [""; 0]);
-        assert_eq!(open(&gpu, name)?.digests().count(), 1, "only the image is stored");
+        assert_eq!(open(&gpu, name)?.digests().count(), 2, "only the images are stored");
+        says(&gpu.dump(&format!("{name} --name keep"))?[0]["args"]["kernelParams"], "0000000000200000????????????????");
         assert_eq!(findings(name)?, findings("whole.trace")?);
     }
     Ok(())

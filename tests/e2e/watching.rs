@@ -23,9 +23,35 @@ fn only_the_changed_piece_of_a_large_upload_is_stored_again() -> Result<()> {
 }
 
 #[test]
+fn a_host_that_undoes_what_a_kernel_wrote_to_managed_memory_is_seen() -> Result<()> {
+    for line in ["watched reset", "watched reset shared"] {
+        let gpu = recorded(line)?;
+        assert_eq!(count(&gpu, |note| matches!(note, Note::Unwatched(_)))?, 0);
+        replays(&gpu, "", clean(3))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_block_too_large_to_follow_is_marked_and_still_watched_where_a_launch_points() -> Result<()> {
-    let gpu = recorded("watched large")?;
-    assert_eq!(count(&gpu, |note| matches!(note, Note::Unwatched(_)))?, 1);
-    let report = gpu.replay("run.trace")?;
-    check(&report, json!({"readbacks": {"same": 1, "different": 0}}))
+    for line in ["watched large", "watched large pinned"] {
+        let gpu = recorded(line)?;
+        assert_eq!(count(&gpu, |note| matches!(note, Note::Unwatched(_)))?, 1);
+        let report = replays(&gpu, "", all_equal())?;
+        assert!(report["readbacks"]["same"].as_u64() >= Some(5000), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_thread_can_be_cancelled_while_it_uploads() -> Result<()> {
+    says(gpu()?.record("", "watched cancel")?.succeeded()?.out, "CUDA_SUCCESS");
+    Ok(())
+}
+
+#[test]
+fn data_counts_towards_the_size_limit_as_it_is_stored() -> Result<()> {
+    let gpu = gpu()?;
+    gpu.record("--max-size 2M", "watched sparse")?.succeeded()?;
+    replays(&gpu, "", clean(1)).map(drop)
 }

@@ -20,6 +20,13 @@ int main(int argc, char **argv) {
   u64 device = zeros(BYTES), *staging = pinned(BYTES);
   check(cu.MemAllocManaged((void **)&managed, BYTES, 1));
 
+  // Asking only for a variable's size allocates nothing, so small numbers do not become pointers.
+  Handle module;
+  size_t size;
+  check(cu.ModuleLoadDataEx(&module, HEADER ".global .u64 table;\n", 0, NULL, NULL));
+  check(((int (*)(u64 *, size_t *, Handle, const char *))symbol("cuModuleGetGlobal_v2"))(NULL, &size, module, "table"));
+  check(LAUNCH(keep, 1, NULL, device, 7));
+
   // The second launch of a kernel takes another path through the shim.
   for (int i = 0; i < 2; i++) check(LAUNCH(keep, 1, NULL, device, secret));
   check(cu.MemsetD32(device, secret, BYTES / 4));

@@ -38,27 +38,61 @@ static void repeat(void) {
   }
 }
 
-// Comparing all of the block at each of these launches and waits would take minutes.
-static void large(void) {
-  u64 *block;
-  check(cu.MemAllocManaged((void **)&block, 256 << 20, 1));
-  for (int round = 0; round < 10000; round++) {
-    block[1000] = round;
-    check(LAUNCH(mix, 1, NULL, (u64)&block[1000], 1));
+// Each round sets a word back to what it was before the kernel changed it. Another stream may use the block too.
+static void reset(u64 *word, int rounds, Handle other) {
+  u64 result = zeros(8);
+  for (int round = 0; round < rounds; round++) {
+    *word = 5;
+    check(LAUNCH(mix, 1, NULL, (u64)word, 1));
+    check(cu.MemcpyDtoD(result, (u64)word, 8));
+    if (other) check(LAUNCH(mix, 1, other, (u64)(word + 64), 1));
+    checksum(result, 1);
+    if (other) *word = 5;
     check(cu.CtxSynchronize());
   }
-  u64 result = zeros(8);
-  block[1000] = 7;
-  check(LAUNCH(mix, 1, NULL, (u64)&block[1000], 1));
-  check(cu.MemcpyDtoD(result, (u64)&block[1000], 8));
-  checksum(result, 1);
+}
+
+static u64 *managed(size_t bytes) {
+  u64 *block;
+  check(cu.MemAllocManaged((void **)&block, bytes, 1));
+  return memset(block, 0, bytes);
+}
+
+static void *upload_for_ever(void *context) {
+  enum { BYTES = 16 << 20 };
+  check(cu.CtxSetCurrent(context));
+  void *source = calloc(BYTES, 1);
+  for (u64 target = zeros(BYTES);; pthread_testcancel()) check(cu.MemcpyHtoD(target, source, BYTES));
+}
+
+static void cancel(Handle context) {
+  for (int round = 0; round < 10; round++) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, upload_for_ever, context);
+    usleep(100000);
+    pthread_cancel(thread);
+    pthread_join(thread, NULL);
+  }
+}
+
+// Much that compresses well, in pieces that all differ.
+static void sparse(void) {
+  enum { WORDS = 4 << 20 };
+  u64 *source = calloc(WORDS, 8), target = zeros(8 * WORDS);
+  for (size_t word = 0; word < WORDS; word += 512) source[word] = word;
+  check(cu.MemcpyHtoD(target, source, 8 * WORDS));
+  checksum(target, WORDS);
 }
 
 int main(int argc, char **argv) {
-  start();
+  Handle context = start();
   mix = kernel(KERNELS, "mix");
   if (GIVEN("covered") || GIVEN("uncovered")) reuse(GIVEN("covered"));
   if (GIVEN("repeat")) repeat();
-  if (GIVEN("large")) large();
+  if (GIVEN("reset")) reset(managed(4096), 3, GIVEN("shared") ? new_stream() : NULL);
+  // Comparing all of such a block at each launch and wait would take minutes.
+  if (GIVEN("large")) reset((GIVEN("pinned") ? (u64 *)pinned(256 << 20) : managed(256 << 20)) + 1000, 5000, NULL);
+  if (GIVEN("cancel")) cancel(context);
+  if (GIVEN("sparse")) sparse();
   return finish();
 }

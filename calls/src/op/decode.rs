@@ -30,6 +30,8 @@ impl<'a> View<'a> {
             Verb::Load => Op::Load { module: handle(0), image: self.operand(1) },
             Verb::Unload => Op::Unload(handle(0)),
             Verb::GetFunction => Op::GetFunction { function: handle(0), module: handle(1), name: self.operand(2) },
+            // The program asked only for a variable's size.
+            Verb::Alloc(Space::Global | Space::ManagedGlobal) if !self.output.is_empty() && number(0) == 0 => Op::None,
             Verb::Alloc(space) => Op::Alloc { space, region: region() },
             Verb::Free => Op::Free(Address(number(0))),
             Verb::Unmap => Op::Release { space: Space::Mapped, region: region() },

@@ -10,7 +10,7 @@ use crate::thread::Thread;
 use calls::Region;
 use calls::content::{Content, Digest};
 use calls::notes::{LateWrite, Note, Ticket};
-use calls::order::Stamp;
+use calls::order::{Order, Stamp};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -34,8 +34,10 @@ pub struct Window {
     pub range: Range<u64>,
     /// Empty if there is no room for one.
     shadow: Vec<u8>,
-    /// The parts that have yet to be recorded for the first time.
+    /// The parts where the shadow does not say what a replay holds. They are recorded whether or not they differ.
     unknown: Vec<Range<u64>>,
+    /// Kernels may have written to any of it unseen, so a host that put the old bytes back would go unnoticed.
+    stale: bool,
     pub managed: bool,
     /// A kernel has had a pointer to it, which it may have left where later kernels find it.
     pub exposed: bool,
@@ -53,8 +55,8 @@ pub struct Window {
 impl Window {
     /// A window without a shadow.
     pub fn new(range: Range<u64>, managed: bool, exposed: bool) -> Window {
-        let (shadow, unknown, fresh, flagged, users, contested, links) = Default::default();
-        Window { range, shadow, unknown, managed, exposed, fresh, flagged, users, contested, links }
+        let (shadow, unknown, stale, fresh, flagged, users, contested, links) = Default::default();
+        Window { range, shadow, unknown, stale, managed, exposed, fresh, flagged, users, contested, links }
     }
 
     /// Starts from the shadows of the windows that it replaces. Of the rest, a replay knows nothing yet.
@@ -68,6 +70,7 @@ impl Window {
             self.users.append(&mut old.users);
             self.links.append(&mut old.links);
             self.unknown.append(&mut old.unknown);
+            self.stale |= old.stale;
         }
     }
 
@@ -75,7 +78,7 @@ impl Window {
         self.range.end - self.range.start
     }
 
-    /// Whether all of it has been recorded once.
+    /// Whether no part of it waits to be recorded.
     pub fn is_recorded(&self) -> bool {
         self.unknown.is_empty()
     }
@@ -92,9 +95,29 @@ impl Window {
         }
     }
 
-    /// Has what kernels wrote compared like a download, now that all of them have finished.
-    pub fn settle(&mut self, thread: &mut Thread, copies: &Copies) {
-        for part in self.contested.take().into_iter().flat_map(|span| copies.host_parts(span)) {
+    /// Drops the users that have finished, and finds out what their kernels wrote.
+    pub fn finish(&mut self, thread: &mut Thread, copies: &Copies, order: &Order) {
+        let is_finished = |user: &User| order.is_finished(user.latest);
+        let writers = || self.users.iter().filter(|user| user.writes);
+        match (writers().any(is_finished), writers().all(is_finished)) {
+            (false, _) => {}
+            _ if !self.managed => self.look_at_all(thread, copies, true),
+            // Reading managed memory would pull it from under the other kernels.
+            (true, false) => self.stale = true,
+            _ if self.stale || !self.can_compare(&self.range) => {}
+            // The host may yet change these parts again, so they are recorded when work can next see them.
+            _ => {
+                self.afford(thread, |window, _| {
+                    let changes = window.changes(copies, window.range.clone());
+                    window.unknown.extend(changes);
+                });
+            }
+        }
+        self.fresh = false;
+        self.users.retain(|user| !is_finished(user));
+        // What kernels wrote is compared like a download, if a replay has had all that they read.
+        let written = self.contested.take_if(|_| self.users.is_empty()).filter(|_| !self.flagged);
+        for part in written.into_iter().flat_map(|span| copies.host_parts(span)) {
             let digest = Digest::of(self.parts(part.clone()).1);
             thread.notes.push(Note::Download { region: Region::of(part), digest, issued: None });
         }
@@ -121,56 +144,51 @@ impl Window {
         self.exposed && self.len() > LARGE
     }
 
-    /// Records the changes in as much of the window as a launch with this pointer can afford.
-    pub fn look_for_launch(&mut self, thread: &mut Thread, copies: &Copies, pointer: u64) {
-        let has_looked = if self.is_large() && self.fresh {
+    /// Does work whose time grows with the window, unless that is large and there is no time left for it.
+    fn afford(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Window, &mut Thread)) -> bool {
+        if !self.is_large() {
+            work(self, thread);
+        } else if !thread.session.watch.allowance.spend(|| work(self, thread)) {
             self.flag(thread);
-            thread.session.watch.allowance.spend(|| self.look(thread, copies, pointer..pointer + NEAR, false))
-        } else {
-            self.look_at_all(thread, copies, false)
-        };
-        if !has_looked && self.is_recorded() {
-            self.look(thread, copies, pointer..pointer + NEAREST, false);
-        }
-    }
-
-    /// Records every change, unless the window is large and there is no time left for that.
-    pub fn look_at_all(&mut self, thread: &mut Thread, copies: &Copies, during: bool) -> bool {
-        let (is_large, allowance) = (self.is_large(), &thread.session.watch.allowance);
-        let mut look = || self.look(thread, copies, self.range.clone(), during);
-        if !is_large {
-            look();
-        } else if !allowance.spend(look) {
-            self.flag(thread);
-            // The shadow no longer tells what kernels have written.
-            self.contested = None;
+            (self.stale, self.unknown) = (true, Vec::new());
             return false;
         }
         true
     }
 
+    /// Records the changes in as much of the window as a launch with this pointer can afford.
+    pub fn look_for_launch(&mut self, thread: &mut Thread, copies: &Copies, pointer: u64) {
+        let mut range = self.range.clone();
+        if self.is_large() && self.fresh {
+            self.flag(thread);
+            range = pointer..pointer + NEAR;
+        }
+        if !self.afford(thread, |window, thread| window.look(thread, copies, range, false)) {
+            self.look(thread, copies, pointer..pointer + NEAREST, false);
+        }
+    }
+
+    /// Records every change, if it can afford to.
+    pub fn look_at_all(&mut self, thread: &mut Thread, copies: &Copies, during: bool) {
+        self.afford(thread, |window, thread| window.look(thread, copies, window.range.clone(), during));
+    }
+
     /// Records the changes within `range`.
     pub fn look(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>, during: bool) {
         let range = range.start.max(self.range.start)..range.end.min(self.range.end);
-        if self.shadow.is_empty() || range.is_empty() || !is_readable(Region::of(range.clone())) {
+        if range.is_empty() || !self.can_compare(&range) {
             return;
         }
-        let unknown = std::mem::take(&mut self.unknown);
-        for part in unknown.iter().flat_map(|unknown| copies.host_parts(unknown.clone())) {
-            let content = self.absorb(thread, part.clone());
-            thread.notes.push(Note::Upload { region: Region::of(part), content });
-        }
-        let oldest = self.users.iter().map(|user| user.oldest.0).min().map(Ticket);
         let is_contested = self.users.iter().any(|user| user.writes);
-        let mut changed = Vec::new();
-        for part in subtract(range, unknown.into_iter()).into_iter().flat_map(|known| copies.host_parts(known)) {
-            let (live, shadow) = self.parts(part.clone());
-            changed.extend(
-                differences(live, shadow)
-                    .into_iter()
-                    .map(|run| part.start + run.start as u64..part.start + run.end as u64),
-            );
+        if self.stale && is_contested {
+            self.flag(thread);
+        } else if self.stale {
+            self.unknown.push(range.clone());
+            self.stale = range != self.range;
         }
+        let known = self.record_unknown(thread, copies, range);
+        let changed: Vec<Range<u64>> = known.into_iter().flat_map(|part| self.changes(copies, part)).collect();
+        let oldest = self.users.iter().map(|user| user.oldest.0).min().map(Ticket);
         for run in &changed {
             let before = is_contested.then(|| thread.content_of(self.parts(run.clone()).1));
             let (region, content) = (Region::of(run.clone()), self.absorb(thread, run.clone()));
@@ -183,6 +201,33 @@ impl Window {
             let earlier = self.contested.take().unwrap_or(first.clone());
             self.contested = Some(earlier.start.min(first.start)..earlier.end.max(last.end));
         }
+    }
+
+    /// Records the unknown parts of a range, and returns the others.
+    fn record_unknown(&mut self, thread: &mut Thread, copies: &Copies, range: Range<u64>) -> Vec<Range<u64>> {
+        let known = subtract(range.clone(), self.unknown.iter().cloned());
+        let outside = |part: &Range<u64>| [part.start..part.end.min(range.start), part.start.max(range.end)..part.end];
+        self.unknown = self.unknown.iter().flat_map(outside).filter(|part| !part.is_empty()).collect();
+        for part in subtract(range, known.iter().cloned()).into_iter().flat_map(|part| copies.host_parts(part)) {
+            let content = self.absorb(thread, part.clone());
+            thread.notes.push(Note::Upload { region: Region::of(part), content });
+        }
+        known
+    }
+
+    fn can_compare(&self, range: &Range<u64>) -> bool {
+        !self.shadow.is_empty() && is_readable(Region::of(range.clone()))
+    }
+
+    /// Where the host's parts of a range differ from the shadow.
+    fn changes(&mut self, copies: &Copies, range: Range<u64>) -> Vec<Range<u64>> {
+        let mut changes = Vec::new();
+        for part in copies.host_parts(range) {
+            let (live, shadow) = self.parts(part.clone());
+            let place = |run: Range<usize>| part.start + run.start as u64..part.start + run.end as u64;
+            changes.extend(differences(live, shadow).into_iter().map(place));
+        }
+        changes
     }
 
     /// Brings a part of the shadow up to date, and returns what it now holds.

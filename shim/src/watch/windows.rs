@@ -175,17 +175,9 @@ impl Windows {
     /// Drops the users that have finished, and records what their kernels wrote.
     pub fn finish(&mut self, thread: &mut Thread, order: &Order, copies: &Copies) {
         self.rested = true;
-        let is_finished = |user: &User| order.is_finished(user.latest);
         self.used.retain(|start| {
             let Some(window) = self.by_start.get_mut(start) else { return false };
-            window.fresh = false;
-            if !window.managed && window.users.iter().any(|user| user.writes && is_finished(user)) {
-                window.look_at_all(thread, copies, true);
-            }
-            window.users.retain(|user| !is_finished(user));
-            if window.users.is_empty() {
-                window.settle(thread, copies);
-            }
+            window.finish(thread, copies, order);
             !window.users.is_empty()
         });
     }

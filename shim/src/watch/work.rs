@@ -4,11 +4,12 @@ use super::blocks::Reach;
 use super::{Interest, Pass, State, Watch};
 use crate::live;
 use crate::thread::Thread;
-use calls::content::Digest;
+use calls::content::{Content, Digest};
 use calls::notes::Note;
 use calls::op::{Declared, Op, Side, Work};
 use calls::order::{self, Blocking, Clock, Placement, Residence};
 use calls::{Region, View};
+use channel::Payload;
 use driver::Driver;
 
 /// Uploads up to this size are searched for pointers to host memory, which kernels could then follow.
@@ -113,14 +114,15 @@ impl Watch {
     pub(super) fn after_work(&self, thread: &mut Thread, view: View, op: &Op, queued: Queued) {
         let Queued { reaches, uploads, downloads, blocking, mut ahead, deferred } = queued;
         let is_pageable = |&(_, residence): &(Region, Residence)| residence == Residence::Pageable;
-        let mut hidden = Vec::new();
+        // Pageable memory cannot change under its copy, so it is hashed only to be stored.
+        let (keeps_data, mut hidden) = (thread.session.shared.wants(Payload::Data), Vec::new());
         for &(region, _) in uploads.iter().filter(|(region, _)| region.bytes() <= SEARCHED_UPLOAD) {
             // SAFETY: the driver has accepted the region.
             unsafe { live::runs(region) }.for_each(|run| hidden.extend(self.blocks.pointed_into_by(run)));
         }
         for &(region, _) in uploads.iter().filter(|upload| is_pageable(upload)) {
             // SAFETY: the driver has just read the region.
-            let content = unsafe { thread.content(region) };
+            let content = if keeps_data { unsafe { thread.content(region) } } else { Content::absent(region.bytes()) };
             thread.notes.push(Note::Upload { region, content });
         }
         // A fill is followed like a download, so that it is not taken for the host's write, but it is not compared.
