@@ -1,4 +1,4 @@
-//! The usual launch: a kernel that the thread has launched before, and no host memory in play.
+//! The usual launch: a kernel that the thread has launched before, and no news from host memory.
 //!
 //! The program and the driver leave the processor's caches cold, so here the time is in the amount of code. The record
 //! is written straight into the ring. It is the one that [`capture`](calls::capture) would make, and anything unusual
@@ -59,7 +59,7 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
         }
         _ => return None,
     };
-    if !session.watch.lets_pass(thread.pass, || Stream::of(stream, per_thread)) {
+    if !session.watch.lets_pass(&thread.pass, || Stream::of(stream, per_thread)) {
         return None;
     }
     let stack = stacks::current(thread, function);
@@ -93,7 +93,7 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let (bounds, mut near) = (session.watch.blocks.bounds(), 0);
     // SAFETY: the launch has yet to be made.
     unsafe { source.copy_to(record[start + 1..].as_mut_bytes(), |word| near += usize::from(bounds.contain(word))) };
-    if near > 0 && session.watch.blocks.may_hold_any(record[start + 1..end].as_bytes()) {
+    if near > 0 && !session.watch.lets_point(&thread.pass, record[start + 1..end].as_bytes()) {
         return None;
     }
     // SAFETY: more than that has just been reserved.

@@ -22,7 +22,7 @@ pub struct Thread {
     pub sender: Sender,
     pub session: &'static Session,
     pub id: ThreadId,
-    pub pass: Pass,
+    pub pass: Option<Pass>,
     pub stacks: Stacks,
     pub kernels: KernelCache,
     /// Notes on the current call that have yet to be sent.

@@ -52,6 +52,22 @@ static void reset(u64 *word, int rounds, Handle other) {
   }
 }
 
+// Only the first launch points to a small block. An event follows it, and the host writes twice later on.
+static void exposed(void) {
+  Handle event;
+  u64 *block = pinned(64), data = zeros(8);
+  check(cu.EventCreate(&event, 0));
+  check(LAUNCH(mix, 1, NULL, data, (u64)block));
+  launch_twice(NULL, data);
+  check(cu.EventRecord(event, NULL));
+  launch_twice(NULL, data);
+  block[1] = 1;
+  launch_twice(NULL, data);
+  while (cu.EventQuery(event) == NOT_READY) {}
+  block[2] = 2;
+  launch_twice(NULL, data);
+}
+
 static u64 *managed(size_t bytes) {
   u64 *block;
   check(cu.MemAllocManaged((void **)&block, bytes, 1));
@@ -88,6 +104,7 @@ int main(int argc, char **argv) {
   Handle context = start();
   mix = kernel(KERNELS, "mix");
   if (GIVEN("covered") || GIVEN("uncovered")) reuse(GIVEN("covered"));
+  if (GIVEN("exposed")) exposed();
   if (GIVEN("repeat")) repeat();
   if (GIVEN("reset")) reset(managed(4096), 3, GIVEN("shared") ? new_stream() : NULL);
   // Comparing all of such a block at each launch and wait would take minutes.

@@ -2,21 +2,24 @@
 //!
 //! A copy's region is hashed when the copy is queued, and again at each wait until the copy has finished ([`copies`]).
 //! Memory that kernels can reach is compared with a shadow copy ([`windows`]). While neither is in play, which is
-//! most of the time in most programs, a launch costs one look at its parameters and takes no lock.
+//! most of the time in most programs, a launch costs one look at its parameters and takes no lock ([`pass`]).
 
 mod allowance;
 mod blocks;
 mod copies;
+mod pass;
 mod window;
 mod windows;
 mod work;
+
+pub use pass::Pass;
 
 use crate::thread::Thread;
 use allowance::Allowance;
 use blocks::{Block, Blocks, Reach};
 use calls::graphs::Graphs;
 use calls::notes::Ticket;
-use calls::op::{Declared, GraphOp, Op, Space, Stream, Verb};
+use calls::op::{Declared, GraphOp, Op, Space, Verb};
 use calls::order::{Clock, Order};
 use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
@@ -41,10 +44,6 @@ pub struct Watch {
     allowance: Allowance,
     state: Mutex<State>,
 }
-
-/// Until the state's version changes, a thread's further work in this stream tells the model nothing new.
-#[derive(Clone, Copy, Default)]
-pub struct Pass(Option<(u64, Stream)>);
 
 #[derive(Default)]
 struct State {
@@ -80,16 +79,6 @@ impl Watch {
         self.engaged.load(Relaxed) != 0
     }
 
-    /// Whether work that touches no host memory can be left out of the model.
-    #[inline(always)]
-    pub fn lets_pass(&self, pass: Pass, stream: impl FnOnce() -> Stream) -> bool {
-        let version = self.engaged.load(Relaxed);
-        version == 0 || {
-            std::hint::cold_path();
-            pass.0 == Some((version, stream()))
-        }
-    }
-
     pub fn is_capturing(&self) -> bool {
         self.capturing.load(Relaxed)
     }
@@ -101,7 +90,7 @@ impl Watch {
             Verb::None => Interest::None,
             Verb::Record | Verb::HoldStream if !self.is_engaged() => Interest::None,
             Verb::Launch | Verb::Fill | Verb::Copy(Declared::Device, Declared::Device)
-                if self.lets_pass(thread.pass, || view.stream()) && !self.blocks.may_hold_any(view.input) =>
+                if self.lets_pass(&thread.pass, || view.stream()) && !self.blocks.may_hold_any(view.input) =>
             {
                 Interest::None
             }

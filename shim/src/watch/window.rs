@@ -83,6 +83,14 @@ impl Window {
         self.unknown.is_empty()
     }
 
+    /// Whether a look would record nothing.
+    pub fn is_unchanged(&mut self) -> bool {
+        self.is_recorded() && !self.stale && self.can_compare(&self.range) && {
+            let (live, shadow) = self.parts(self.range.clone());
+            live == shadow
+        }
+    }
+
     pub fn shadow_len(&self) -> u64 {
         self.shadow.len() as u64
     }

@@ -37,9 +37,28 @@ impl Windows {
         self.by_start.is_empty() && self.hidden.is_empty()
     }
 
-    /// Whether a launch that points into no window has nothing to look at.
-    pub fn is_quiet(&self) -> bool {
-        self.hidden.is_empty() && (self.exposed_bytes == 0 || (self.exposed_bytes > ALWAYS && !self.rested))
+    /// Whether the next launch has only the usual to look at: it is not the first to reach a block, or since a wait.
+    pub fn are_settled(&self) -> bool {
+        self.hidden.is_empty() && (self.exposed_bytes == 0 || !self.rested)
+    }
+
+    pub fn are_always_looked_at(&self) -> bool {
+        (1..=ALWAYS).contains(&self.exposed_bytes)
+    }
+
+    /// Whether this work uses all the windows that every launch looks at, and a look would find nothing in them.
+    pub fn are_unchanged_since(&mut self, work: Stamp) -> bool {
+        let mut looked_at = self.by_start.values_mut().filter(|window| window.exposed && !window.managed);
+        looked_at
+            .all(|window| window.users.iter().any(|user| user.writes && user.latest == work) && window.is_unchanged())
+    }
+
+    /// Whether a pointer leads only to a window that launches without it look at too.
+    pub fn is_plainly_exposed(&self, reach: &Reach) -> bool {
+        let window = self.by_start.get(&reach.range.start);
+        window.is_some_and(|window| {
+            window.range == reach.range && window.exposed && !window.managed && window.links.is_empty()
+        })
     }
 
     fn is_left_to_callback(&self, thread: &Thread) -> bool {

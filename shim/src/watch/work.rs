@@ -1,7 +1,7 @@
 //! What the watch does around a call that queues work, or puts it into a graph.
 
 use super::blocks::Reach;
-use super::{Interest, Pass, State, Watch};
+use super::{Interest, State, Watch};
 use crate::live;
 use crate::thread::Thread;
 use calls::content::{Content, Digest};
@@ -141,9 +141,7 @@ impl Watch {
                 return state.graphs.apply(op, placement, || Some(reaches).filter(|reaches| !reaches.is_empty()));
             }
             let Placement::Queued(stamp) = placement else { return };
-            if state.windows.is_quiet() && !state.order.is_capturing() {
-                thread.pass = Pass(Some((state.version, view.stream())));
-            }
+            thread.pass = state.pass(view.stream(), stamp);
             let mut issued = None;
             let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
             state.windows.use_by(&reaches, stamp, &mut ticket);
@@ -165,7 +163,7 @@ impl Watch {
                 }
             }
             if blocking != Blocking::No {
-                thread.pass = Pass::default();
+                thread.pass = None;
                 state.finish(thread, &ahead);
             }
         });

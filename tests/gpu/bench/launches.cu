@@ -4,6 +4,7 @@
 // A second argument changes the setting:
 //   driver   launch with cuLaunchKernel, and not through the runtime
 //   pending  each round starts with an upload from pinned memory, which only the round's end waits for
+//   exposed  one early kernel has been given a small block of pinned memory
 //   holding  one early kernel has been given 4 GiB of pinned memory, and some managed memory
 //   passing  every kernel is given the pinned memory
 #include <cuda.h>
@@ -59,6 +60,11 @@ static void set_up(const std::string &setting) {
   if (setting == "driver")
     check(cudaGetDriverEntryPointByVersion("cuLaunchKernel", (void **)&driver_launch, 12000, cudaEnableLegacyStream));
   if (setting == "pending") check(cudaMallocHost(&staging, 4096)), check(cudaMalloc(&device, 4096));
+  if (setting == "exposed") {
+    int *pinned;
+    check(cudaMallocHost(&pinned, 4));
+    empty<<<1, 1>>>(pinned, 0, 0, 0);
+  }
   if (setting == "holding" || setting == "passing") {
     int *pinned, *managed;
     check(cudaMallocHost(&pinned, 4ull << 30));

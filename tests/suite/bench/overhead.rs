@@ -47,7 +47,7 @@ const LAUNCH: Workload = Workload {
     launches: 30_000,
 };
 const BESIDE_MEMORY: Workload = Workload { peer: None, teams: 2, ..LAUNCH };
-const WORKLOADS: [Workload; 8] = [
+const WORKLOADS: [Workload; 9] = [
     LAUNCH,
     Workload {
         name: "launch, 8 threads",
@@ -58,6 +58,7 @@ const WORKLOADS: [Workload; 8] = [
         ..LAUNCH
     },
     Workload { name: "memory, upload pending", command: "bench/launches 1 pending", ..BESIDE_MEMORY },
+    Workload { name: "memory, 4 bytes held", command: "bench/launches 1 exposed", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB held", command: "bench/launches 1 holding", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB passed", command: "bench/launches 1 passing", ..BESIDE_MEMORY },
     Workload { name: "training step", command: "python/train.py --time", rounds: 80, launches: 1000, ..LAUNCH },
