@@ -5,7 +5,8 @@
 
 use crate::op::{GraphOp, Op, Scope, Side, Stream, Work};
 use crate::{Handle, ThreadId, View};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// A stream, numbered from 0 in order of appearance. Unlike a handle, a number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,7 +82,8 @@ pub struct Order {
     lanes: Vec<LaneInfo>,
     by_stream: FxHashMap<(Stream, Handle, Option<ThreadId>), Lane>,
     /// The lanes that have work, or have been told to wait for work, which is not known to have finished.
-    busy: FxHashSet<Lane>,
+    /// They are in order, so that a clock which gathers them grows at its end.
+    busy: BTreeSet<Lane>,
     /// How much has finished since `busy` was last pruned.
     finishes: usize,
     contexts: FxHashMap<ThreadId, Vec<Handle>>,
