@@ -128,6 +128,11 @@ impl<'a> Value<'a> {
         self.fields().find(|(field, _)| field.name == name).map_or(Value::NONE, |(_, value)| value)
     }
 
+    /// The field at this offset, by which a shape names a neighbour.
+    pub fn field_by_offset(self, offset: usize) -> Value<'a> {
+        self.fields().find(|(field, _)| field.offset == offset).map_or(Value::NONE, |(_, value)| value)
+    }
+
     pub fn at_field(self, field: &'static Field) -> Value<'a> {
         Value { copy: self.copy, at: self.at + field.offset, shape: &field.shape }
     }

@@ -11,7 +11,7 @@ const MAX_FINDINGS: usize = 3;
 const ALWAYS_EXPLAINED: u64 = 1_000_000;
 
 pub fn print(path: &Path) {
-    let shown = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path);
+    let shown = from_here(path);
     let result = crate::with_trace(path, |trace| {
         let size = text::size(std::fs::metadata(path)?.len());
         say(&format!("recorded {} in {} ({size})", text::count(trace.call_count(), "call"), shown.display()));
@@ -31,4 +31,9 @@ pub fn print(path: &Path) {
         Ok(())
     });
     result.unwrap_or_else(|error| say(&format!("{error:#}")));
+}
+
+/// A path below the current folder, without that folder.
+pub fn from_here(path: &Path) -> &Path {
+    std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path)
 }

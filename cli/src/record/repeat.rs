@@ -69,5 +69,5 @@ fn name_good(good: &[PathBuf]) {
 }
 
 fn shown(path: &Path) -> String {
-    text::shell_word(std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path))
+    text::shell_word(crate::summary::from_here(path))
 }

@@ -87,7 +87,7 @@ fn argument(trace: &Trace, culprit: &Culprit, position: usize, bytes: &[u8]) -> 
             format!("{pointer}: byte {offset} of {size} from {}{freed}", describe::call_at(trace, allocation.made_by))
         },
     );
-    let number = bytes.iter().rev().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte));
+    let number = analysis::arguments::number(bytes);
     let value = match bytes.len() {
         8 => pointers.next().unwrap_or_else(|| format!("{} ({number:#x})", number as i64)),
         4 => format!("{} ({number:#x})", number as i32),

@@ -168,7 +168,7 @@ impl Builder<'_> {
         match count {
             Count::Fixed(count) => count,
             Count::Field(place) => parent.read(place) as usize,
-            Count::Behind(place) => neighbour(parent, place.offset).target().number() as usize,
+            Count::Behind(place) => parent.field_by_offset(place.offset).target().number() as usize,
         }
     }
 
@@ -200,7 +200,7 @@ impl Builder<'_> {
     /// Keeps the options that are numbers. Those that point into the program go, with their keys.
     fn options(&mut self, values: Value, parent: Value, keys: usize, count: Place, plain: u64) -> Result<u64, Stop> {
         let (link, mut kept) = (self.link(values, 0)?, 0);
-        let keys = neighbour(parent, keys);
+        let keys = parent.field_by_offset(keys);
         let first_key = keys.link().map_or(0, |link| link.offset);
         for (key, value) in keys.items().zip(values.pointee().as_chunks::<8>().0).take(parent.read(count) as usize) {
             if key.number() < 64 && plain >> key.number() & 1 == 1 {
@@ -215,7 +215,7 @@ impl Builder<'_> {
 
     /// Passes a kernel's parameters the way that the program did: one pointer for each, or one buffer in `extra`.
     fn params(&mut self, array: Value, parent: Value, extra: Option<usize>) -> Result<(), Stop> {
-        let extra = extra.map_or(Value::NONE, |offset| neighbour(parent, offset));
+        let extra = extra.map_or(Value::NONE, |offset| parent.field_by_offset(offset));
         let source = if array.link().is_some() { array } else { extra };
         let Some((kernel, bytes)) = source.params() else {
             return self.fail("the kernel's parameters are not in the trace, since the driver did not know the kernel");
@@ -247,10 +247,6 @@ impl Builder<'_> {
     }
 }
 
-fn neighbour(parent: Value, offset: usize) -> Value {
-    parent.fields().find(|(field, _)| field.offset == offset).map_or(Value::NONE, |(_, value)| value)
-}
-
 /// Our own buffers, and what the driver has made them point to. Outputs hold nothing but numbers and pointers.
 struct Written;
 
@@ -258,7 +254,7 @@ impl Memory for Written {
     fn number(&mut self, address: u64, size: usize) -> u64 {
         let mut bytes = Vec::new();
         self.bytes(address, size, &mut bytes);
-        bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+        analysis::arguments::number(&bytes)
     }
 
     fn bytes(&mut self, address: u64, len: usize, out: &mut Vec<u8>) {

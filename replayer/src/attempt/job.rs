@@ -4,6 +4,7 @@ use super::Shared;
 use super::survey::Level;
 use super::turns::Counter;
 use analysis::Model;
+use analysis::activity::is_trouble;
 use calls::omp::Action;
 use calls::order::{Lane, Placement};
 use calls::{Class, Status};
@@ -41,7 +42,8 @@ impl Job {
         // The call that reported the fault may be the one that ran the faulty work.
         let as_made = call.body.result.is_some_and(Status::is_fault).then(|| crate::unreturned(call.clone()));
         let step = model.step(as_made.as_ref().unwrap_or(&call));
-        let is_failure = may_be_failure(&call) && shared.survey.wait().is_the_failure(call.index);
+        // Most calls need not wait for the survey.
+        let is_failure = is_trouble(call.row, call.body.result) && shared.survey.wait().is_the_failure(call.index);
         if is_skipped(shared, &call, is_failure) {
             return None;
         }
@@ -80,13 +82,6 @@ impl Job {
             job.call.body.input.iter().step_by(CACHE_LINE).for_each(|byte| arch::prefetch(byte));
         }
     }
-}
-
-/// Spares most calls the wait for the survey.
-fn may_be_failure(call: &Call) -> bool {
-    let is_failing =
-        |status: Status| status.is_fault() || !(status.is_answer() || analysis::is_probe(call.row, status));
-    call.body.result.is_none_or(is_failing)
 }
 
 fn is_skipped(shared: &Shared, call: &Call, is_failure: bool) -> bool {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use calls::content::{Content, Digest};
 use calls::cuda::id;
 use calls::notes::{Fact, Note};
-use calls::op::{Op, Verb, Work};
+use calls::op::{Op, Verb};
 use calls::{CallIndex, Handle, KernelId, StackId, ThreadId};
 use format::{Batch, Call, Ending, Entry, Mark, Trace, Waiting, Writer};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -74,10 +74,7 @@ impl Used {
     fn add(&mut self, call: &Call) -> Vec<Digest> {
         self.stacks.insert(call.body.stack);
         self.threads.insert(call.thread);
-        self.kernels.extend(match call.view().op().work() {
-            Some(Work::Kernel(launch)) => Some(launch.kernel),
-            _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
-        });
+        self.kernels.extend(analysis::arguments::kernel_of(call));
         let image = image(call);
         let pieces = data(call).chain(&image).flat_map(Content::digests);
         pieces.copied().filter(|&digest| self.pieces.insert(digest)).collect()

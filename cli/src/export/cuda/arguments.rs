@@ -32,10 +32,6 @@ fn number(value: u64) -> String {
     if value < 1 << 31 { value.to_string() } else { format!("{value:#x}") }
 }
 
-fn neighbour(parent: Value, offset: usize) -> Value {
-    parent.fields().find(|(field, _)| field.offset == offset).map_or(Value::NONE, |(_, value)| value)
-}
-
 impl Arguments<'_, '_> {
     pub fn list(mut self) -> Result<String> {
         let fields = self.fields(self.call.view().inputs())?;
@@ -49,11 +45,11 @@ impl Arguments<'_, '_> {
                     bail!("its {} is {}, which offtrace does not follow", field.name, value.number())
                 }
                 Role::Params { extra, .. } => {
-                    self.params(value, extra.map_or(Value::NONE, |at| neighbour(parent, at)))?
+                    self.params(value, extra.map_or(Value::NONE, |at| parent.field_by_offset(at)))?
                 }
                 Role::Options { keys, count, plain } => {
                     // The other options point into the recorded program.
-                    let (keys, count) = (neighbour(parent, keys), neighbour(parent, count.offset));
+                    let (keys, count) = (parent.field_by_offset(keys), parent.field_by_offset(count.offset));
                     let options = keys.items().map(Value::number).zip(value.pointee().as_chunks().0);
                     let options =
                         options.take(count.number() as usize).filter(|&(key, _)| key < 64 && plain >> key & 1 == 1);
@@ -133,7 +129,7 @@ impl Arguments<'_, '_> {
         let source = if list.link().is_some() { list } else { extra };
         let (kernel, bytes) = source.params().context("the kernel's parameters are not in the trace")?;
         let expression = |bytes: &[u8]| {
-            let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            let word = analysis::arguments::number;
             match bytes.len() {
                 len @ (1 | 2 | 4 | 8) => format!("&(uint{}_t){{{}}}", 8 * len, self.address(word(bytes))),
                 _ => array("uint64_t", bytes.chunks(8).map(|bytes| self.address(word(bytes))).collect()),
