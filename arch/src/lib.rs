@@ -4,10 +4,14 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 compile_error!("offtrace runs on Linux on x86-64 only, so far");
 
+mod sieve;
+
 use std::ffi::CStr;
 use std::ops::Range;
 
 pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder};
+
+pub use sieve::Sieve;
 
 /// Where the driver's address reservations go. Linux puts nothing here by itself.
 pub const ARENA: Range<u64> = 0x2000_0000_0000..0x4000_0000_0000;
@@ -57,6 +61,20 @@ pub fn prefetch_to_write<T>(place: *const T) {
     unsafe { std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly)) };
 }
 
+/// Makes the calling function start at a cache line, so that a short one takes as few as it can.
+#[inline(always)]
+pub fn start_at_cache_line() {
+    // SAFETY: it aligns the function's own section, and adds at most one `nop`.
+    unsafe { std::arch::asm!(".p2align 6, , 1", options(nomem, nostack, preserves_flags)) };
+}
+
+/// Keeps the compiler from unrolling a loop or making a library call of it. In cold code both cost more than they save.
+#[inline(always)]
+pub fn keep_rolled() {
+    // SAFETY: it is empty.
+    unsafe { std::arch::asm!("", options(nostack, preserves_flags)) };
+}
+
 /// Where a function is. It is small, unlike the [`Registers`] that unwinding starts from.
 #[derive(Clone, Copy)]
 pub struct Here {
@@ -93,10 +111,10 @@ macro_rules! jump_to_choice {
     };
 }
 
-/// Defines `fn $name() -> *mut $type`, which points to a word of the calling thread's own that starts as zero.
+/// Defines `mod $name`, with `get` and `set` for a pointer of the calling thread's own that starts as null.
 /// In a shared library `thread_local!` calls into the loader each time, and this is two instructions.
 #[macro_export]
-macro_rules! thread_word {
+macro_rules! thread_pointer {
     ($name:ident: $type:ty) => {
         ::std::arch::global_asm!(
             ".pushsection .tbss, \"awT\", @nobits",
@@ -107,19 +125,49 @@ macro_rules! thread_word {
             ".popsection",
         );
 
-        #[inline(always)]
-        fn $name() -> *mut $type {
-            let place;
-            // SAFETY: this is the ABI's initial-exec access to a thread-local variable.
-            unsafe {
-                ::std::arch::asm!(
-                    "mov {0}, qword ptr fs:0",
-                    concat!("add {0}, qword ptr [rip + offtrace_", stringify!($name), "@gottpoff]"),
-                    out(reg) place,
-                    options(pure, nomem, nostack),
-                );
+        mod $name {
+            use super::*;
+
+            #[inline(always)]
+            pub fn get() -> *mut $type {
+                let pointer: usize;
+                // SAFETY: this is the ABI's initial-exec access to a thread-local variable.
+                unsafe {
+                    ::std::arch::asm!(
+                        concat!("mov {0}, qword ptr [rip + offtrace_", stringify!($name), "@gottpoff]"),
+                        "mov {0}, qword ptr fs:[{0}]",
+                        out(reg) pointer,
+                        options(readonly, nostack, preserves_flags),
+                    );
+                }
+                pointer as *mut $type
             }
-            place
+
+            #[inline(always)]
+            pub fn set(pointer: *mut $type) {
+                // SAFETY: as for `get`.
+                unsafe {
+                    ::std::arch::asm!(
+                        concat!("mov {0}, qword ptr [rip + offtrace_", stringify!($name), "@gottpoff]"),
+                        "mov qword ptr fs:[{0}], {1}",
+                        out(reg) _,
+                        in(reg) pointer as usize,
+                        options(nostack, preserves_flags),
+                    );
+                }
+            }
         }
+    };
+}
+
+/// Defines a function of a short path. Such functions lie side by side, since each page of code that the program comes
+/// back to only now and then costs a miss in the TLB. They are never inlined: in a frame that has something to drop or
+/// must not unwind, the compiler overlooks which callees are `#[cold]`.
+#[macro_export]
+macro_rules! hot {
+    ($function:item) => {
+        #[inline(never)]
+        #[unsafe(link_section = ".text.hot.offtrace")]
+        $function
     };
 }

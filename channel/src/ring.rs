@@ -71,7 +71,7 @@ impl Sender {
     /// Sends the first `len` bytes that were reserved.
     ///
     /// # Safety
-    /// Nothing else may have been sent since [`reserve`](Self::reserve) gave at least that many.
+    /// They must lie within what [`reserve`](Self::reserve) gave last, after whatever has been published from that.
     #[inline(always)]
     pub unsafe fn publish(&mut self, header: Header, len: usize) {
         let words = (HEADER + len).div_ceil(8);
@@ -86,23 +86,25 @@ impl Sender {
     /// Fetches the lines for the next records. The recorder has read them since we wrote them, and the driver's next
     /// fence would wait for each.
     #[inline(always)]
-    pub fn prefetch(&self) {
-        (1..=16).for_each(|line| arch::prefetch_to_write(self.cursor.wrapping_add(8 * line)));
-    }
-
-    /// The usual case of [`send`](Self::send), in as little code as it can be.
-    #[inline(always)]
-    pub fn send_quickly(&mut self, header: Header, bytes: &[u8]) -> bool {
-        let Some(room) = self.reserve(bytes.len().div_ceil(8)) else { return self.send(header, bytes, &[]) };
-        room.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
-        // SAFETY: they have just been reserved.
-        unsafe { self.publish(header, bytes.len()) };
-        true
+    pub fn prefetch<const LINES: usize>(&self) {
+        (1..=LINES).for_each(|line| arch::prefetch_to_write(self.cursor.wrapping_add(8 * line)));
     }
 
     /// Sends one record, whose bytes are `first` and then `second`. Returns false if the recorder has stopped reading.
-    #[inline(never)]
+    #[inline]
     pub fn send(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
+        let room =
+            if second.is_empty() && first.len() <= MAX_PART { self.reserve(first.len().div_ceil(8)) } else { None };
+        let Some(room) = room else { return self.send_anywhere(header, first, second) };
+        room.as_mut_bytes()[..first.len()].copy_from_slice(first);
+        // SAFETY: they have just been reserved.
+        unsafe { self.publish(header, first.len()) };
+        true
+    }
+
+    /// Around the ring's end too, and once there is room.
+    #[inline(never)]
+    fn send_anywhere(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
         let len = first.len() + second.len();
         if len > MAX_PART {
             return self.send_in_parts(header, first, second);

@@ -7,13 +7,14 @@ use crate::{hook, live};
 use calls::ctype::{CType, Described};
 use calls::{CallId, Status};
 use channel::Board;
+use std::hint::cold_path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// A thread remembers two answers for each value of this many bits of their hashes.
 pub const ANSWER_BITS: u32 = 9;
 
-/// Makes the call if it is a cheap query. `answers` hashes the arguments, once it is known whether the call succeeded.
+/// Makes the call if it is a cheap query. `answers` folds the arguments and what the driver has written through them.
 ///
 /// # Safety
 /// The words must be the arguments that `call` passes.
@@ -23,32 +24,49 @@ pub unsafe fn try_call<const N: usize>(
     id: CallId,
     words: impl Fn() -> [u64; N],
     call: impl FnOnce(usize) -> Status,
-    answers: impl Fn(u64, bool) -> u64,
+    answers: impl FnOnce() -> u64,
 ) -> Option<Status> {
-    let (entry, thread) = (doors::shortcut(door, id)?, thread::peek()?);
+    let Some(entry) = doors::shortcut(door, id) else {
+        cold_path();
+        return None;
+    };
+    let Some(thread) = thread::peek() else {
+        cold_path();
+        return None;
+    };
     // SAFETY: the state is this thread's own.
     let board = unsafe { (*thread).sender.board };
     let (status, tally) = (while_shown(board, id, &words(), || call(entry)), &board.tallies[usize::from(id.0)]);
-    if status.is_ok() && answers(1, true) == tally.latest.load(Relaxed) {
-        bump(&tally.count);
-    } else {
-        // SAFETY: the caller vouches for the words.
-        unsafe { take_other_answer(id, &words(), status, answers(1, status.is_ok())) };
+    let mut answer = 0;
+    if status.is_ok() {
+        answer = answers();
+        if answer == tally.latest.load(Relaxed) {
+            bump(&tally.count);
+            return Some(status);
+        }
     }
-    Some(status)
+    let [a, b, c, d] = std::array::from_fn(|position| words().get(position).copied().unwrap_or(0));
+    // SAFETY: the caller vouches for the words.
+    Some(Status(unsafe { take_other_answer(a, b, c, d, answer, (status.0 as u64) << 32 | u64::from(id.0)) }))
 }
 
+/// Its arguments fit in registers and it cannot unwind, so that a hook jumps here and needs no frame for it.
 #[cold]
 #[inline(never)]
-unsafe fn take_other_answer(id: CallId, words: &[u64], status: Status, hash: u64) {
-    let Some(mut thread) = thread::reclaim() else { return };
-    let board = thread.sender.board;
+unsafe extern "C" fn take_other_answer(a: u64, b: u64, c: u64, d: u64, answer: u64, outcome: u64) -> i32 {
+    let (id, status) = (CallId(outcome as u16), Status((outcome >> 32) as i32));
+    let Some(mut thread) = thread::reclaim() else { return status.0 };
+    let (board, plan) = (thread.sender.board, &thread.session.plans[usize::from(id.0)]);
+    let words = &[a, b, c, d][..plan.row.args.fields().len()];
     bump(&board.made);
-    board.tallies[usize::from(id.0)].latest.store(if status.is_ok() { hash } else { 0 }, Relaxed);
-    if !count_repeat(&mut thread, id, mix(seed(id, status), hash)) {
+    board.tallies[usize::from(id.0)].latest.store(answer, Relaxed);
+    let inputs = words.iter().zip(plan.output_sizes).filter(|&(_, size)| size == 0);
+    let hash = inputs.fold(mix(seed(id, status), answer), |hash, (&word, _)| mix(hash, word));
+    if !count_repeat(&mut thread, id, hash) {
         // SAFETY: the caller vouches for the words.
         unsafe { hook::log_answer(&mut thread, id, words, status) };
     }
+    status.0
 }
 
 /// Makes a call with only the thread's board showing that it is open.
@@ -76,23 +94,23 @@ pub fn mix(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// What an argument adds to the hash: its value, or what the driver has written through it.
+/// Adds an argument to an answer: its value, or what the driver has written through it. Unlike [`mix`] it takes few
+/// bytes of code.
 ///
 /// # Safety
-/// If `succeeded`, a pointer must be one that the driver has just written through.
+/// A pointer must be one that the driver has just written through.
 #[inline(always)]
-pub unsafe fn answer<T: Described>(argument: T, succeeded: bool) -> u64 {
-    match T::TYPE {
+pub unsafe fn fold<T: Described>(answer: u64, argument: T) -> u64 {
+    let value = match T::TYPE {
         // SAFETY: the caller vouches for the pointer.
-        CType::Pointer { to, .. } if succeeded && argument.word() != 0 => unsafe {
-            live::number(argument.word(), to.size())
-        },
+        CType::Pointer { to, .. } if argument.word() != 0 => unsafe { live::number(argument.word(), to.size()) },
         CType::Pointer { .. } => {
-            std::hint::cold_path();
+            cold_path();
             0
         }
         _ => argument.word(),
-    }
+    };
+    (answer ^ value).wrapping_mul(0x61c8_8647)
 }
 
 /// Counts the query if the thread has recently had the same answer to it.
@@ -112,7 +130,7 @@ pub fn is_repeat(thread: &mut Thread, hash: u64) -> bool {
     let slots = &mut thread.answers[(hash >> (64 - ANSWER_BITS)) as usize];
     let is_known = (slots[0] == hash) | (slots[1] == hash);
     if !is_known {
-        std::hint::cold_path();
+        cold_path();
         *slots = [hash, slots[0]];
     }
     is_known

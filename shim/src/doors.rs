@@ -1,7 +1,7 @@
 //! The three ways by which a program reaches the driver: exported symbols, `dlsym` and `cuGetProcAddress`.
 //! Each asks the real thing first, and picks the hook from the pointer that it gets.
 
-use crate::{counted, hook, launch, session};
+use crate::{counted, hook, launch, plain, session};
 use calls::ctype::Described;
 use calls::cuda::{self, id, *};
 use calls::{CallId, Status};
@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Door {
     /// The program called our exported symbol, so another preloaded library may be next in line.
     Exported,
@@ -54,14 +55,15 @@ macro_rules! hooks {
 
                 #[inline(always)]
                 unsafe fn through(door: Door, $($param: $ty),*) -> i32 {
+                    arch::start_at_cache_line();
                     let words = || [$($param.word()),*];
                     // SAFETY: the words are the arguments of this entry point, and a cheap query's pointers are outputs.
                     unsafe {
                         let call = |entry| call(entry, $($param),*);
-                        #[allow(unused_variables)]
-                        let answers = |hash: u64, succeeded: bool| {
-                            $(let hash = counted::mix(hash, counted::answer($param, succeeded));)*
-                            hash
+                        let answers = || {
+                            let answer = !0;
+                            $(let answer = counted::fold(answer, $param);)*
+                            answer
                         };
                         let made = match words().len() {
                             _ if launch::has_short_path(ID) => launch::try_call(door, ID, &words(), call),
@@ -78,7 +80,7 @@ macro_rules! hooks {
 
                 /// A function of its own, so that the short paths keep the arguments in registers.
                 #[inline(never)]
-                unsafe fn the_long_way($($param: $ty,)* door: Door) -> i32 {
+                unsafe extern "C" fn the_long_way($($param: $ty,)* door: Door) -> i32 {
                     // SAFETY: as above.
                     unsafe { enter(door, ID, &[$($param.word()),*], &|entry| call(entry, $($param),*)).0 }
                 }
@@ -106,8 +108,15 @@ macro_rules! hooks {
 }
 calls::cuda_signatures!(hooks);
 
+arch::hot! {
+    unsafe fn enter(door: Door, id: CallId, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
+        // SAFETY: the caller passes this entry point's arguments.
+        unsafe { plain::try_call(door, id, words, call).unwrap_or_else(|| enter_in_full(door, id, words, call)) }
+    }
+}
+
 #[inline(never)]
-unsafe fn enter(door: Door, id: CallId, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
+unsafe fn enter_in_full(door: Door, id: CallId, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
     let entry = match door {
         Door::Exported => next(id),
         Door::Asked => driver().and_then(|driver| driver.entry(id)),

@@ -9,20 +9,9 @@ use calls::{Handle, KernelId, View};
 use driver::Driver;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// How to copy a launch's parameters.
-#[derive(Clone)]
-pub struct Layout {
-    pub id: KernelId,
-    pub params: Arc<[(u32, u32)]>,
-    pub size: u32,
-    /// Some parameter is so aligned that more than a word lies before it.
-    pub has_wide_gaps: bool,
-}
 
 #[derive(Clone)]
 struct Origin {
@@ -36,7 +25,7 @@ struct Origin {
 struct Known {
     contexts: FxHashSet<Handle>,
     origins: FxHashMap<Handle, Origin>,
-    layouts: FxHashMap<Handle, Layout>,
+    layouts: FxHashMap<Handle, (KernelId, Vec<(u32, u32)>)>,
     ids: FxHashMap<Kernel, KernelId>,
     /// Each module's image, kept only if the driver is too old to tell a kernel's parameters.
     images: FxHashMap<Handle, Arc<Vec<u8>>>,
@@ -50,42 +39,15 @@ pub struct Handles {
     epoch: AtomicU64,
 }
 
-/// One thread's copy of the layouts, so that a launch takes no lock.
-#[derive(Default)]
-pub struct KernelCache {
-    epoch: u64,
-    layouts: FxHashMap<Handle, Layout>,
-    /// The contexts and functions that need no adopting.
-    familiar: FxHashSet<Handle>,
-}
-
 impl Handles {
     #[inline(always)]
     pub fn epoch(&self) -> u64 {
         self.epoch.load(Relaxed)
     }
-}
 
-impl KernelCache {
-    fn refresh(&mut self, handles: &Handles) {
-        let epoch = handles.epoch();
-        if self.epoch != epoch {
-            *self = KernelCache { epoch, ..KernelCache::default() };
-        }
-    }
-
-    /// The layout of a function that this thread has launched before.
-    #[inline(always)]
-    pub fn cached(&self, handles: &Handles, function: Handle) -> Option<&Layout> {
-        self.layouts.get(&function).filter(|_| self.epoch == handles.epoch())
-    }
-
-    pub fn get(&mut self, handles: &Handles, function: Handle) -> Option<&Layout> {
-        self.refresh(handles);
-        Some(match self.layouts.entry(function) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(handles.known.lock().layouts.get(&function)?.clone()),
-        })
+    /// The kernel of a function that has been described, and the offset and size of each parameter.
+    pub fn layout(&self, function: Handle) -> Option<(KernelId, Vec<(u32, u32)>)> {
+        self.known.lock().layouts.get(&function).cloned()
     }
 }
 
@@ -109,11 +71,8 @@ pub fn describe(thread: &mut Thread, driver: &Driver, function: Handle) -> bool 
         },
     };
     let params = kernel.params.clone().unwrap_or_default();
-    let size = params.iter().map(|&(offset, size)| offset + size).max().unwrap_or(0);
-    let ends = std::iter::once(0).chain(params.iter().map(|&(offset, size)| offset + size + 8));
-    let has_wide_gaps = params.iter().zip(ends).any(|(&(offset, _), cleared)| offset > cleared);
     let id = kernel_id(thread, kernel);
-    handles.known.lock().layouts.insert(function, Layout { id, params: params.into(), size, has_wide_gaps });
+    handles.known.lock().layouts.insert(function, (id, params));
     true
 }
 

@@ -6,7 +6,7 @@ use crate::plan::{Plan, Way};
 use crate::thread::{self, Thread};
 use crate::watch::Interest;
 use crate::{callbacks, context, doors, handles, live, stacks};
-use calls::capture::{Link, Phase};
+use calls::capture::Phase;
 use calls::cuda::id;
 use calls::op::Verb;
 use calls::{CallId, StackId, Status, View};
@@ -32,7 +32,12 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
     thread.guard(|thread| {
         let mut hook = Hook { thread, driver, plan, words, entry, call, status: &mut status };
         match plan.way {
-            Way::Plain => hook.log_plain(),
+            Way::Plain => {
+                if plan.plain_entries[door as usize].load(Relaxed) == 0 {
+                    plan.plain_entries[door as usize].store(entry, Relaxed);
+                }
+                hook.log();
+            }
             Way::Short => {
                 doors::open_shortcut(door, id, entry);
                 hook.log();
@@ -52,11 +57,24 @@ pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], cal
 /// The words must be its arguments.
 #[cold]
 pub unsafe fn log_answer(thread: &mut Thread, id: CallId, words: &[u64], status: Status) {
+    resume(thread, id, words, status, |hook| hook.log_made(arch::ticks(), status, Interest::None));
+}
+
+/// Closes a plain call that the watch has ignored, and whose entry has been sent.
+///
+/// # Safety
+/// The words must be its arguments.
+#[cold]
+pub unsafe fn finish(thread: &mut Thread, id: CallId, words: &[u64], status: Status) {
+    resume(thread, id, words, status, |hook| hook.finish(words.as_bytes(), status, Interest::None));
+}
+
+/// Takes over a call that a short path has made.
+fn resume(thread: &mut Thread, id: CallId, words: &[u64], status: Status, rest: impl FnOnce(&mut Hook)) {
     let Some(driver) = doors::driver() else { return };
     let plan = &thread.session.plans[usize::from(id.0)];
     thread.guard(|thread| {
-        let mut hook = Hook { thread, driver, plan, words, entry: 0, call: &|_| status, status: &mut Some(status) };
-        hook.log_made(arch::ticks(), status, Interest::None);
+        rest(&mut Hook { thread, driver, plan, words, entry: 0, call: &|_| status, status: &mut Some(status) })
     });
 }
 
@@ -131,45 +149,6 @@ impl Hook<'_> {
         self.thread.enter(self.plan.row.id, start, StackId(0), &input);
         self.finish(&input, status, interest);
         self.thread.input = input;
-    }
-
-    /// What [`log`](Self::log) does, in little code, for a call that needs no deep copy.
-    #[inline(always)]
-    fn log_plain(&mut self) {
-        let (row, session, input) = (self.plan.row, self.thread.session, self.words.as_bytes());
-        self.thread.driver_calls += 1;
-        let stack = if self.plan.wants_stack { stacks::current(self.thread, row.id.0.into()) } else { StackId(0) };
-        self.thread.enter(row.id, arch::ticks(), stack, input);
-        let interest = session.watch.before(self.thread, self.driver, View { row, input, output: &[] });
-        self.thread.send_notes();
-        let status = self.make();
-        if !(status.is_ok() && interest.is_none() && self.exit_plainly()) {
-            self.finish(input, status, interest);
-        }
-    }
-
-    /// Closes a plain call that has succeeded, unless there may be something to learn from its handles.
-    #[inline(always)]
-    fn exit_plainly(&mut self) -> bool {
-        let (end, Plan { row, output_sizes, .. }) = (arch::ticks(), self.plan);
-        let (mut output, mut len) = ([0; 2 * driver::MAX_ARGS], self.words.len());
-        let mut hash = counted::mix(!u64::from(row.id.0), self.thread.session.handles.epoch());
-        for (position, (&word, &size)) in self.words.iter().zip(output_sizes).enumerate() {
-            let (mut kept, mut value) = (word, word);
-            if size != 0 && word != 0 {
-                // SAFETY: the driver has just written there.
-                value = unsafe { live::number(word, size.into()) };
-                (kept, output[len]) = (Link { offset: 8 * len, len: size.into() }.encode(), value);
-                len += 1;
-            }
-            (output[position], hash) = (kept, counted::mix(hash, value));
-        }
-        let is_dull = !self.plan.shows_handles || (self.plan.only_asks && counted::is_repeat(self.thread, hash));
-        if is_dull {
-            let output = if row.has_outputs { output[..len].as_bytes() } else { &[] };
-            self.thread.exit(Status::CUDA_SUCCESS, end, StackId(0), output);
-        }
-        is_dull
     }
 
     #[inline(never)]

@@ -8,10 +8,13 @@ use crate::doors::{self, Door};
 use crate::live::{self, Params};
 use crate::stacks;
 use crate::thread::{self, Thread};
+use arch::Sieve;
 use calls::capture::Link;
 use calls::cuda::id;
 use calls::op::Stream;
 use calls::{CallId, Handle, StackId, Status};
+
+use channel::Header;
 use std::hint::cold_path;
 use zerocopy::IntoBytes;
 
@@ -34,21 +37,40 @@ pub const fn has_short_path(id: CallId) -> bool {
 /// # Safety
 /// The words must be the arguments that `call` passes.
 #[inline(always)]
-pub unsafe fn try_call(door: Door, id: CallId, words: &[u64], call: impl FnOnce(usize) -> Status) -> Option<Status> {
-    let entry = doors::shortcut(door, id)?;
-    let mut thread = thread::reclaim()?;
+pub unsafe fn try_call<const N: usize>(
+    door: Door,
+    id: CallId,
+    words: &[u64; N],
+    call: impl FnOnce(usize) -> Status,
+) -> Option<Status> {
+    let (entry, mut thread) = (doors::shortcut(door, id)?, thread::reclaim()?);
     // SAFETY: the caller vouches for the words.
-    if unsafe { enter(&mut thread, id, words) }.is_none() {
+    if !unsafe { enter(&mut thread, id, words) } {
         cold_path();
         return None;
     }
     let status = call(entry);
-    thread.exit(status, arch::ticks(), StackId(0), &[]);
+    let header = thread.result(status, arch::ticks(), StackId(0));
+    // SAFETY: `enter` has reserved room for this too.
+    unsafe { thread.sender.publish(header, 0) };
     Some(status)
 }
 
+arch::hot! {
+    unsafe fn enter<const N: usize>(thread: &mut Thread, id: CallId, words: &[u64; N]) -> bool {
+        /// The compiler lays every path to this out of the way. It overlooks `cold_path` behind a `?`.
+        #[cold]
+        #[inline(never)]
+        fn give_way() -> bool {
+            std::hint::black_box(false)
+        }
+        // SAFETY: the caller vouches for the words.
+        unsafe { write_entry(thread, id, words) }.is_some() || give_way()
+    }
+}
+
 #[inline(always)]
-unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
+unsafe fn write_entry(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let (session, per_thread) = (thread.session, matches!(id, id::cuLaunchKernel_ptsz | id::cuLaunchKernelEx_ptsz));
     let (function, stream, config, params, extra) = match *words {
         [function, .., stream, params, extra] if words.len() > 4 => (function, stream, None, params, extra),
@@ -73,7 +95,8 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
 
     let start = words.len() + config.map_or(0, |_| CONFIG + attributes * ATTRIBUTE);
     let end = start + 1 + source.len().div_ceil(8);
-    let record = thread.sender.reserve(end + 1)?;
+    // Copying takes a word more than the parameters, and the result takes a header.
+    let record = thread.sender.reserve(end + size_of::<Header>() / 8)?;
     record[..words.len()].copy_from_slice(words);
     if let Some(mut config) = config {
         let (own, rest) = record[words.len()..start].split_at_mut(CONFIG);
@@ -90,14 +113,14 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let slot = words.len() - if params == 0 && extra != 0 { 1 } else { 2 };
     record[slot] = Link { offset: 8 * start, len: 8 + source.len() }.encode();
     record[start] = kernel.id.0.into();
-    let (bounds, mut near) = (session.watch.blocks.bounds(), 0);
+    let mut sieve = Sieve::new(session.watch.blocks.bounds());
     // SAFETY: the launch has yet to be made.
-    unsafe { source.copy_to(record[start + 1..].as_mut_bytes(), |word| near += usize::from(bounds.contain(word))) };
-    if near > 0 && !session.watch.lets_point(&thread.pass, record[start + 1..end].as_bytes()) {
+    unsafe { source.copy_to(record[start + 1..].as_mut_bytes(), &mut sieve) };
+    if sieve.has_caught() && !session.watch.lets_point(&thread.pass, record[start + 1..end].as_bytes()) {
         return None;
     }
     // SAFETY: more than that has just been reserved.
     unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), 8 * end) };
-    thread.sender.prefetch();
+    thread.sender.prefetch::<16>();
     Some(())
 }

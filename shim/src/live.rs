@@ -1,7 +1,8 @@
 //! Reads the program's memory: what the driver is about to read, or has just written.
 
-use crate::handles::Layout;
+use crate::kernels::Layout;
 use crate::thread::Thread;
+use arch::Sieve;
 use calls::capture::{self, Memory, Phase};
 use calls::content::Content;
 use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE};
@@ -48,7 +49,7 @@ pub unsafe fn number(address: u64, size: usize) -> u64 {
 /// Where a launch has its parameters.
 pub enum Params<'a> {
     /// A pointer to each.
-    Listed(u64, &'a Layout),
+    Listed(u64, Layout<'a>),
     Packed(Range<u64>),
 }
 
@@ -56,7 +57,7 @@ impl Params<'_> {
     /// # Safety
     /// The words must be the `kernelParams` and `extra` of a launch of this kernel.
     #[inline(always)]
-    pub unsafe fn of(kernel: &Layout, params: u64, extra: u64) -> Params<'_> {
+    pub unsafe fn of(kernel: Layout<'_>, params: u64, extra: u64) -> Params<'_> {
         // SAFETY: the caller vouches for the words.
         if params != 0 { Params::Listed(params, kernel) } else { Params::Packed(unsafe { packed(extra) }) }
     }
@@ -71,27 +72,31 @@ impl Params<'_> {
 
     /// Lays them out as the kernel sees them, with zeros between and after. `out` needs a word more than they do.
     ///
-    /// `look` is shown every aligned word. Reading those back from `out` would wait for its cache lines to arrive.
+    /// Every aligned word goes through the `sieve`. Reading those back from `out` would wait for its cache lines.
     ///
     /// # Safety
     /// The launch must not have returned.
     #[inline(always)]
-    pub unsafe fn copy_to(&self, out: &mut [u8], mut look: impl FnMut(u64)) {
+    pub unsafe fn copy_to(&self, out: &mut [u8], sieve: &mut Sieve) {
         let out = out[..self.len() + 8].as_mut_ptr();
         // SAFETY: the driver reads the same memory, and no parameter ends past `len`.
         let mut put = |offset: usize, from: u64, len: usize| unsafe {
-            let to = out.add(offset);
+            let (from, to) = (from as *const u8, out.add(offset));
             if (4..=8).contains(&len) {
                 // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
-                let (low, high) = (number(from, 4), number(from + len as u64 - 4, 4));
-                to.cast::<u32>().write_unaligned(low as u32);
-                to.add(len - 4).cast::<u32>().write_unaligned(high as u32);
-                look(high << 32 | low);
+                let (low, high): (u32, u32) = (carry(from, to, 0), carry(from, to, len - 4));
+                sieve.sift_word(u64::from(high) << 32 | u64::from(low));
+            } else if len >= 16 && offset % 8 == 0 {
+                sieve.copy(from, to, len / 8);
+                carry::<u64>(from, to, len - 8);
             } else {
-                let value = bytes(from..from + len as u64);
-                to.copy_from_nonoverlapping(value.as_ptr(), len);
-                let aligned = value.get(offset.wrapping_neg() % 8..).unwrap_or_default();
-                aligned.as_chunks().0.iter().for_each(|&word| look(u64::from_le_bytes(word)));
+                to.copy_from_nonoverlapping(from, len);
+                let mut at = offset.wrapping_neg() % 8;
+                while at + 8 <= len {
+                    sieve.sift_word(from.add(at).cast::<u64>().read_unaligned());
+                    at += 8;
+                    arch::keep_rolled();
+                }
             }
             to.add(len).write_bytes(0, 8);
         };
@@ -103,7 +108,7 @@ impl Params<'_> {
                     std::hint::cold_path();
                     out.write_bytes(0, self.len());
                 }
-                for (slot, &(offset, size)) in (pointers..).step_by(8).zip(&*kernel.params) {
+                for (slot, &(offset, size)) in (pointers..).step_by(8).zip(kernel.params) {
                     match number(slot, 8) {
                         0 => out.add(offset as usize).write_bytes(0, size as usize + 8),
                         value => put(offset as usize, value, size as usize),
@@ -111,6 +116,16 @@ impl Params<'_> {
                 }
             },
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn carry<T: Copy>(from: *const u8, to: *mut u8, offset: usize) -> T {
+    // SAFETY: the caller vouches for both places.
+    unsafe {
+        let value = from.add(offset).cast::<T>().read_unaligned();
+        to.add(offset).cast::<T>().write_unaligned(value);
+        value
     }
 }
 
@@ -221,7 +236,7 @@ impl Memory for Live<'_> {
         unsafe {
             let (params, start) = (Params::of(kernel, params, extra), out.len());
             out.resize(start + params.len() + 8, 0);
-            params.copy_to(&mut out[start..], drop);
+            params.copy_to(&mut out[start..], &mut Sieve::new(0..0));
             out.truncate(start + params.len());
         }
     }

@@ -5,6 +5,7 @@ use calls::Row;
 use calls::cuda::{self, Kind, id};
 use calls::op::{Space, Verb};
 use calls::shape::{Count, Flow, Role, Shape};
+use std::sync::atomic::AtomicUsize;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
@@ -20,8 +21,12 @@ pub enum Way {
     Variable,
 }
 
+/// It fills one cache line, and repeats what the short paths would need of its row.
+#[repr(align(64))]
 pub struct Plan {
     pub row: &'static Row,
+    pub verb: Verb,
+    pub has_outputs: bool,
     pub way: Way,
     pub wants_stack: bool,
     /// It takes or returns a context or a function, and is no launch: those are described as they are captured.
@@ -31,6 +36,8 @@ pub struct Plan {
     pub takes_callback: bool,
     /// For a plain call, the size of the output behind each argument, or 0.
     pub output_sizes: [u8; driver::MAX_ARGS],
+    /// The real function behind each door, once a plain call has been made through it.
+    pub plain_entries: [AtomicUsize; 2],
 }
 
 impl Plan {
@@ -70,6 +77,9 @@ impl Plan {
         };
         Plan {
             row,
+            verb: row.verb,
+            has_outputs: row.has_outputs,
+            plain_entries: Default::default(),
             way,
             wants_stack: row.verb.wants_stack(),
             shows_handles: row.verb != Verb::Launch
@@ -81,3 +91,5 @@ impl Plan {
         }
     }
 }
+
+const _: () = assert!(size_of::<Plan>() == 64);

@@ -103,7 +103,7 @@ impl Known {
         // SAFETY: a slot is read only if the frames inside it match, so it lies in a live frame of this stack.
         let holds =
             |&Slot(offset, low): &Slot| unsafe { ((sp + u64::from(offset)) as *const u32).read_volatile() == low };
-        self.sp == sp && self.slots[..self.len].iter().all(holds)
+        self.sp == sp && self.slots[..self.len.min(MAX_SLOTS)].iter().all(holds)
     }
 }
 

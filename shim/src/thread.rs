@@ -1,7 +1,7 @@
 //! One thread's ring and caches.
 
 use crate::counted::ANSWER_BITS;
-use crate::handles::KernelCache;
+use crate::kernels::KernelCache;
 use crate::session::{self, Session};
 use crate::spawn;
 use crate::stacks::Stacks;
@@ -29,7 +29,7 @@ pub struct Thread {
     pub notes: Vec<Note>,
     /// Hashes of recent queries with their answers.
     pub answers: [[u64; 2]; 1 << ANSWER_BITS],
-    /// How many driver calls the thread has logged, besides polls and those with a short path. Every copy counts.
+    /// How many driver calls the thread has logged, besides polls, cheap queries and the usual launches. Every copy counts.
     pub driver_calls: u64,
     /// The image of the current call, if the driver is too old to tell a kernel's parameters.
     pub image: Option<Vec<u8>>,
@@ -41,16 +41,10 @@ pub struct Thread {
 /// Stands for the state while the thread is inside the shim, so that calls made from there pass straight through.
 const BUSY: *mut Thread = std::ptr::dangling_mut();
 
-// Neither has a destructor, so both stay usable in exit handlers and in other libraries' destructors.
-arch::thread_word!(own_word: Cell<*mut Thread>);
+// The calling thread's state: null before its first call, or `BUSY`. Neither this nor its id has a destructor, so both
+// stay usable in exit handlers and in other libraries' destructors.
+arch::thread_pointer!(own: Thread);
 thread_local!(static ID: Cell<ThreadId> = const { Cell::new(ThreadId(0)) });
-
-/// The calling thread's state: null before its first call, or [`BUSY`].
-#[inline(always)]
-fn own<'a>() -> &'a Cell<*mut Thread> {
-    // SAFETY: the word lives as long as the thread, which a reference to a cell cannot leave.
-    unsafe { &*own_word() }
-}
 
 /// Sole use of the calling thread's state.
 pub struct Claim(NonNull<Thread>);
@@ -59,12 +53,13 @@ pub struct Claim(NonNull<Thread>);
 /// The first call starts the recording; `initialises` is as for [`session::start`].
 #[inline]
 pub fn claim(initialises: bool) -> Option<Claim> {
-    let state = own().replace(BUSY);
+    let state = own::get();
     if state == BUSY {
         return None;
     }
+    own::set(BUSY);
     let Some(thread) = NonNull::new(state).or_else(|| create(initialises)) else {
-        own().set(std::ptr::null_mut());
+        own::set(std::ptr::null_mut());
         return None;
     };
     Some(Claim(thread)).filter(|thread| !thread.session.shared.has_ended())
@@ -73,20 +68,20 @@ pub fn claim(initialises: bool) -> Option<Claim> {
 /// The calling thread's state, if it has any and is not inside the shim.
 #[inline(always)]
 pub fn peek() -> Option<*mut Thread> {
-    Some(own().get()).filter(|&state| state > BUSY)
+    Some(own::get()).filter(|&state| state > BUSY)
 }
 
 /// Like [`claim`], for a thread that has made a call before.
 #[inline(always)]
 pub fn reclaim() -> Option<Claim> {
     let claim = Claim(NonNull::new(peek()?)?);
-    own().set(BUSY);
+    own::set(BUSY);
     Some(claim).filter(|thread| !thread.session.shared.has_ended())
 }
 
 /// Drops the state that a forked child inherited.
 pub fn forget() {
-    own().set(std::ptr::null_mut());
+    own::set(std::ptr::null_mut());
     ID.set(ThreadId(0));
 }
 
@@ -140,7 +135,8 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
 
 /// Hands an exiting thread's ring on. A later destructor that calls the driver simply takes one again.
 extern "C" fn retire(_: *mut libc::c_void) {
-    let state = own().replace(std::ptr::null_mut());
+    let state = own::get();
+    own::set(std::ptr::null_mut());
     if !state.is_null() && state != BUSY {
         // SAFETY: `create` boxed it, and nothing else points to it.
         let thread = unsafe { Box::from_raw(state) };
@@ -151,7 +147,7 @@ extern "C" fn retire(_: *mut libc::c_void) {
 impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
-        own().set(self.0.as_ptr());
+        own::set(self.0.as_ptr());
     }
 }
 
@@ -173,13 +169,7 @@ impl DerefMut for Claim {
 
 impl Thread {
     pub fn send(&mut self, header: Header, first: &[u8], second: &[u8]) {
-        let is_sent = self.sender.send(Header { thread: self.id.0, ..header }, first, second);
-        self.check(is_sent);
-    }
-
-    #[inline(always)]
-    fn check(&self, is_sent: bool) {
-        if !is_sent {
+        if !self.sender.send(Header { thread: self.id.0, ..header }, first, second) {
             self.session.give_up("the recorder has stopped responding");
         }
     }
@@ -190,38 +180,27 @@ impl Thread {
         Header { kind: Kind::Enter, call: call.0, ticks, thread: self.id.0, stack: stack.0, ..Header::default() }
     }
 
+    /// The header that closes the innermost open call. `stack` counts only if the entry had none.
     #[inline(always)]
-    pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
-        let is_sent = self.sender.send_quickly(self.entry(call, ticks, stack), input);
-        self.check(is_sent);
-        self.sender.prefetch();
+    pub fn result(&self, status: Status, ticks: u64, stack: StackId) -> Header {
+        let result = status.0.into();
+        Header { kind: Kind::Exit, ticks, thread: self.id.0, stack: stack.0, result, ..Header::default() }
     }
 
-    /// Closes the innermost open call, after its notes. `stack` counts only if the entry had none.
-    #[inline(always)]
+    pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
+        self.send(self.entry(call, ticks, stack), input, &[]);
+        self.sender.prefetch::<4>();
+    }
+
+    /// Closes the innermost open call, after its notes.
     pub fn exit(&mut self, status: Status, ticks: u64, stack: StackId, output: &[u8]) {
         self.send_notes();
-        let header = Header {
-            kind: Kind::Exit,
-            ticks,
-            thread: self.id.0,
-            stack: stack.0,
-            result: status.0.into(),
-            ..Header::default()
-        };
-        let is_sent = self.sender.send_quickly(header, output);
-        self.check(is_sent);
+        self.send(self.result(status, ticks, stack), output, &[]);
     }
 
-    #[inline(always)]
     pub fn send_notes(&mut self) {
-        #[cold]
-        #[inline(never)]
-        fn send_all(thread: &mut Thread) {
-            std::mem::take(&mut thread.notes).iter().for_each(|note| thread.send_value(Kind::Note, note));
-        }
         if !self.notes.is_empty() {
-            send_all(self);
+            std::mem::take(&mut self.notes).iter().for_each(|note| self.send_value(Kind::Note, note));
         }
     }
 

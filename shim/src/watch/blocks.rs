@@ -47,21 +47,6 @@ pub struct Blocks {
     filter: [AtomicU64; FILTER_WORDS],
 }
 
-/// Addresses that every block lies within.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    lowest: u64,
-    span: u64,
-}
-
-impl Bounds {
-    /// One comparison, so that a loop can count with it and take no branch.
-    #[inline(always)]
-    pub fn contain(self, word: u64) -> bool {
-        word.wrapping_sub(self.lowest) < self.span
-    }
-}
-
 impl Default for Blocks {
     fn default() -> Blocks {
         let filter = [const { AtomicU64::new(0) }; FILTER_WORDS];
@@ -93,10 +78,10 @@ impl Blocks {
             .collect()
     }
 
+    /// Addresses that every block lies within.
     #[inline(always)]
-    pub fn bounds(&self) -> Bounds {
-        let lowest = self.lowest.load(Relaxed);
-        Bounds { lowest, span: self.highest.load(Relaxed).saturating_sub(lowest) }
+    pub fn bounds(&self) -> Range<u64> {
+        self.lowest.load(Relaxed)..self.highest.load(Relaxed)
     }
 
     #[inline]
@@ -106,14 +91,14 @@ impl Blocks {
     }
 
     fn may_hold(&self, word: u64) -> bool {
-        self.bounds().contain(word) && self.passes_filter(word)
+        self.bounds().contains(&word) && self.passes_filter(word)
     }
 
     /// Whether any aligned word of these bytes may point into a block.
-    #[inline(never)]
+    #[inline(always)]
     pub fn may_hold_any(&self, bytes: &[u8]) -> bool {
         let bounds = self.bounds();
-        bounds.span > 0 && words(bytes).any(|word| bounds.contain(word) && self.passes_filter(word))
+        !bounds.is_empty() && words(bytes).any(|word| bounds.contains(&word) && self.passes_filter(word))
     }
 
     fn find(&self, address: u64) -> Option<Block> {

@@ -83,23 +83,24 @@ impl Watch {
         self.capturing.load(Relaxed)
     }
 
-    /// Looks at a call that is about to be made.
-    #[inline]
-    pub fn before(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
-        match view.row.verb {
-            Verb::None => Interest::None,
-            Verb::Record | Verb::HoldStream if !self.is_engaged() => Interest::None,
-            Verb::Launch | Verb::Fill | Verb::Copy(Declared::Device, Declared::Device)
-                if self.lets_pass(&thread.pass, || view.stream()) && !self.blocks.may_hold_any(view.input) =>
-            {
-                Interest::None
+    /// Whether there is nothing to do for a call that is about to be made. `verb` is that of its row.
+    #[inline(always)]
+    pub fn ignores(&self, pass: &Option<Pass>, verb: Verb, view: View) -> bool {
+        match verb {
+            Verb::None => true,
+            Verb::Record | Verb::HoldStream => !self.is_engaged(),
+            Verb::Launch | Verb::Fill | Verb::Copy(Declared::Device, Declared::Device) => {
+                self.lets_pass(pass, || view.stream()) && !self.blocks.may_hold_any(view.input)
             }
-            _ => self.before_op(thread, driver, view),
+            _ => false,
         }
     }
 
-    #[inline(never)]
-    fn before_op(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
+    /// Looks at a call that is about to be made.
+    pub fn before(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
+        if self.ignores(&thread.pass, view.row.verb, view) {
+            return Interest::None;
+        }
         let op = view.op();
         match op {
             _ if op.work().is_some() => self.before_work(thread, driver, view, &op),

@@ -35,13 +35,13 @@ impl Watch {
     #[inline(always)]
     pub fn lets_pass(&self, pass: &Option<Pass>, stream: impl FnOnce() -> Stream) -> bool {
         let version = self.engaged.load(Relaxed);
-        version == 0 || self.honours(pass, version, stream())
+        version == 0 || self.honours(pass, version, stream)
     }
 
     #[cold]
     #[inline(never)]
-    fn honours(&self, pass: &Option<Pass>, version: u64, stream: Stream) -> bool {
-        let pass = pass.filter(|pass| (pass.version, pass.stream) == (version, stream));
+    fn honours(&self, pass: &Option<Pass>, version: u64, stream: impl FnOnce() -> Stream) -> bool {
+        let pass = pass.filter(|pass| pass.version == version && pass.stream == stream());
         pass.is_some_and(|pass| pass.looked.is_none_or(|work| self.state.lock().windows.are_unchanged_since(work)))
     }
 

@@ -1,0 +1,72 @@
+//! Looks for pointers into a range of addresses, among words that are being copied anyway.
+
+use crate::keep_rolled;
+use std::arch::x86_64::*;
+use std::ops::Range;
+
+/// Addresses are compared by the 32 bits above this many, since SSE2 cannot compare whole words.
+const IGNORED: i32 = 15;
+
+/// It catches every word in its range of user addresses, and a few others.
+pub struct Sieve {
+    /// Added to a key, it takes the range's first to the least `i32`, and those in the range to below `limit`.
+    bias: __m128i,
+    limit: __m128i,
+    caught: __m128i,
+}
+
+impl Sieve {
+    #[inline(always)]
+    pub fn new(range: Range<u64>) -> Sieve {
+        let first = range.start >> IGNORED;
+        let count = range.end.div_ceil(1 << IGNORED).saturating_sub(first).min(u32::MAX.into());
+        let signed = |key: u64| (key as i32).wrapping_add(i32::MIN);
+        // SAFETY: every x86-64 processor has SSE2.
+        unsafe {
+            let (bias, limit) = (_mm_set1_epi32(signed(first.wrapping_neg())), _mm_set1_epi32(signed(count)));
+            Sieve { bias, limit, caught: _mm_setzero_si128() }
+        }
+    }
+
+    #[inline(always)]
+    pub fn sift_word(&mut self, word: u64) {
+        // SAFETY: as above.
+        self.sift(unsafe { _mm_cvtsi64_si128(word as i64) });
+    }
+
+    /// Copies two or more words, and sifts them.
+    ///
+    /// # Safety
+    /// As for `copy_nonoverlapping`, but with no need for alignment.
+    #[inline(always)]
+    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, words: usize) {
+        // SAFETY: the caller vouches for the words.
+        let mut carry = |at: usize| unsafe {
+            let pair = _mm_loadu_si128(from.add(at).cast());
+            _mm_storeu_si128(to.add(at).cast(), pair);
+            self.sift(pair);
+        };
+        let (mut at, last) = (0, 8 * words - 16);
+        while at < last {
+            carry(at);
+            at += 16;
+            keep_rolled();
+        }
+        carry(last);
+    }
+
+    #[inline(always)]
+    fn sift(&mut self, pair: __m128i) {
+        // SAFETY: as above.
+        unsafe {
+            let keys = _mm_add_epi32(_mm_srli_epi64::<IGNORED>(pair), self.bias);
+            self.caught = _mm_or_si128(self.caught, _mm_cmplt_epi32(keys, self.limit));
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_caught(&self) -> bool {
+        // SAFETY: as above. Only the low half of each word holds a key.
+        unsafe { _mm_movemask_ps(_mm_castsi128_ps(self.caught)) & 0b101 != 0 }
+    }
+}
