@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 /// Addresses are compared by the 32 bits above this many, since SSE2 cannot compare whole words.
-const IGNORED: i32 = 15;
+const IGNORED: i32 = 16;
 
 /// It catches every word in its range of user addresses, and a few others.
 pub struct Sieve {
@@ -68,5 +68,40 @@ impl Sieve {
     pub fn has_caught(&self) -> bool {
         // SAFETY: as above. Only the low half of each word holds a key.
         unsafe { _mm_movemask_ps(_mm_castsi128_ps(self.caught)) & 0b101 != 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_copies_every_word_and_catches_one_in_its_range_at_any_position() {
+        let ranges = [0x2002_2de0_0000..0x2002_2de0_0004, 0x7fff_0000_fff8..0x7fff_0001_0008, 0x1000..0x7fff_ffff_f000];
+        for (range, words) in ranges.iter().flat_map(|range| (2..8).map(move |words| (range, words))) {
+            for (position, word) in (0..words).flat_map(|at| [(at, range.start), (at, range.end - 1)]) {
+                let (mut from, mut to) = (vec![u64::MAX; words], vec![0; words + 1]);
+                from[position] = word;
+                let mut sieve = Sieve::new(range.clone());
+                // SAFETY: both have that many words.
+                unsafe { sieve.copy(from.as_ptr().cast(), to.as_mut_ptr().cast(), words) };
+                assert!(sieve.has_caught(), "{word:x} at {position} of {words}");
+                assert_eq!((&to[..words], to[words]), (&from[..], 0));
+            }
+        }
+    }
+
+    #[test]
+    fn it_lets_through_what_is_far_from_its_range() {
+        let catches = |range, word| {
+            let mut sieve = Sieve::new(range);
+            sieve.sift_word(word);
+            sieve.has_caught()
+        };
+        let (start, end) = (0x2002_2de0_0000, 0x2002_2df0_0000);
+        let words = [0, 7, start - 1, start, end - 1, end, u64::MAX];
+        assert_eq!(words.map(|word| catches(start..end, word)), [false, false, false, true, true, false, false]);
+        // These are the bounds while there is no block.
+        assert!(!words.iter().any(|&word| catches(Range { start: u64::MAX, end: 0 }, word)));
     }
 }

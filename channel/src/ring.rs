@@ -60,8 +60,7 @@ impl Sender {
     /// Room in the ring for the next record's bytes. `None` if that record has to go through [`send`](Self::send).
     #[inline(always)]
     pub fn reserve(&mut self, words: usize) -> Option<&mut [u64]> {
-        if HEADER / 8 + words >= self.room {
-            std::hint::cold_path();
+        if HEADER / 8 + words >= self.room && HEADER / 8 + words >= self.find_room() {
             return None;
         }
         // SAFETY: the room is vacant, and shared memory starts out as zeros.
@@ -127,11 +126,19 @@ impl Sender {
         }
         // SAFETY: that many bytes have just been written, but for padding.
         unsafe { self.ring.advance_write_index(stored / 8) };
+        self.find_room();
+        true
+    }
+
+    /// Takes up the room that the receiver has given back.
+    #[cold]
+    #[inline(never)]
+    fn find_room(&mut self) -> usize {
         self.index = self.ring.write_index();
         let (room, wrapped) = self.ring.vacant_slices_mut();
         self.room = room.len().min((room.len() + wrapped.len()).saturating_sub(RING_BYTES / 16));
         self.cursor = room.as_mut_ptr().cast();
-        true
+        self.room
     }
 
     #[cold]

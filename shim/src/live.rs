@@ -86,7 +86,7 @@ impl Params<'_> {
                 // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
                 let (low, high): (u32, u32) = (carry(from, to, 0), carry(from, to, len - 4));
                 sieve.sift_word(u64::from(high) << 32 | u64::from(low));
-            } else if len >= 16 && offset % 8 == 0 {
+            } else if len >= 16 && offset.is_multiple_of(8) {
                 sieve.copy(from, to, len / 8);
                 carry::<u64>(from, to, len - 8);
             } else {

@@ -55,6 +55,9 @@ arch::hot! {
 
 arch::hot! {
     /// Closes a call that has succeeded, unless there may be something to learn from its handles.
+    ///
+    /// # Safety
+    /// The words must be its arguments.
     unsafe fn exit(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
         let (header, mut len) = (thread.result(Status::CUDA_SUCCESS, arch::ticks(), StackId(0)), words.len());
         let mut hash = counted::mix(!u64::from(id.0), thread.session.handles.epoch());

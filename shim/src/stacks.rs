@@ -62,11 +62,8 @@ pub struct Modules {
 pub fn current(thread: &mut Thread, site: u64) -> StackId {
     let here = arch::here();
     let bucket = (crate::counted::mix(site, here.sp) >> (64 - BUCKET_BITS)) as usize;
-    let stacks = &mut thread.stacks;
-    let mut position = stacks.buckets.get(bucket).copied().unwrap_or(0);
-    if !stacks.get(position).is_some_and(|known| known.matches(here.sp)) {
-        position = search(thread, bucket, here);
-    }
+    let found = thread.stacks.bucket(bucket).find(|(_, known)| known.matches(here.sp)).map(|(position, _)| position);
+    let position = found.unwrap_or_else(|| learn(thread, bucket, here));
     let stacks = &mut thread.stacks;
     let previous = std::mem::replace(&mut stacks.latest, position);
     if let Some(previous) = stacks.known.get_mut(usize::from(previous).wrapping_sub(1)) {
@@ -90,6 +87,7 @@ impl Stacks {
     }
 
     /// A bucket's stacks with their positions, newest first.
+    #[inline(always)]
     fn bucket(&self, bucket: usize) -> impl Iterator<Item = (u16, &Known)> {
         let at = |position| Some((position, self.get(position)?));
         let newest = self.buckets.get(bucket).copied().and_then(at);
@@ -107,13 +105,10 @@ impl Known {
     }
 }
 
-/// Returns the stack's position among the known ones.
+/// Returns the new stack's position among the known ones.
 #[cold]
 #[inline(never)]
-fn search(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
-    if let Some((position, _)) = thread.stacks.bucket(bucket).find(|(_, known)| known.matches(here.sp)) {
-        return position;
-    }
+fn learn(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
     let Some(known) = thread.guard(|thread| unwind(thread, here.registers())) else { return 0 };
     let stacks = &mut thread.stacks;
     if stacks.known.is_empty() || stacks.known.len() >= MAX_REMEMBERED {
