@@ -25,6 +25,28 @@ fn a_write_to_a_small_block_is_found_at_the_very_next_launch() -> Result<()> {
     Ok(())
 }
 
+/// How many downloads each wait has hashed.
+fn downloads_at_waits(gpu: &Sandbox) -> Result<Vec<usize>> {
+    let calls = open(gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    let from_first = calls.iter().skip_while(|call| !call.row.name.starts_with("cuMemcpyDtoHAsync"));
+    let waits = from_first.filter(|call| call.row.name.ends_with("Synchronize"));
+    Ok(waits.map(|call| call.body.notes.iter().filter(|note| matches!(note, Note::Download { .. })).count()).collect())
+}
+
+#[test]
+fn a_download_is_hashed_at_the_wait_that_covers_it() -> Result<()> {
+    let gpu = recorded("watched items")?;
+    assert_eq!(downloads_at_waits(&gpu)?, [1, 1, 0, 1, 2, 1, 0]);
+    replays(&gpu, "", clean(6)).map(drop)
+}
+
+#[test]
+fn a_wait_does_not_cover_the_download_that_another_thread_queues_during_it() -> Result<()> {
+    let gpu = recorded("watched crowded")?;
+    assert_eq!(downloads_at_waits(&gpu)?, [1, 1]);
+    replays(&gpu, "", clean(2)).map(drop)
+}
+
 #[test]
 fn only_the_changed_piece_of_a_large_upload_is_stored_again() -> Result<()> {
     let gpu = recorded("watched repeat")?;

@@ -68,6 +68,47 @@ static void exposed(void) {
   launch_twice(NULL, data);
 }
 
+// Downloads a word and waits for it at once, as `item()` does. Then the same with a launch between, with a wait for the
+// wrong stream, and with two downloads. The host overwrites each result as soon as it may.
+static void items(void) {
+  Handle stream = new_stream(), other = new_stream();
+  u64 *block = pinned(64), data = zeros(8);
+  for (int round = 0; round < 5; round++) {
+    check(LAUNCH(mix, 1, stream, data, 1));
+    check(cu.MemcpyDtoHAsync(block, data, 8, stream));
+    if (round == 1) launch_twice(stream, data);
+    if (round == 2) check(cu.StreamSynchronize(other));
+    if (round == 3) check(cu.MemcpyDtoHAsync(block + 1, data, 8, stream));
+    check(cu.StreamSynchronize(stream));
+    block[0] = block[1] = 0;
+  }
+}
+
+static struct {
+  Handle context, stream, other;
+  u64 *block, data, flag;
+} crowd;
+
+// Queues a download of its own behind the one that is being waited for, and only then lets their stream go on.
+static void *interrupt(void *unused) {
+  check(cu.CtxSetCurrent(crowd.context));
+  usleep(500000);
+  check(cu.MemcpyDtoHAsync(crowd.block + 1, crowd.data, 8, crowd.stream));
+  check(LAUNCH(mix, 1, crowd.other, crowd.flag, 1));
+  return unused;
+}
+
+static void crowded(Handle context) {
+  pthread_t thread;
+  crowd = (typeof(crowd)){context, new_stream(), new_stream(), pinned(64), zeros(8), zeros(8)};
+  check(LAUNCH(kernel(KERNELS, "await_flag"), 1, crowd.stream, crowd.flag));
+  check(cu.MemcpyDtoHAsync(crowd.block, crowd.data, 8, crowd.stream));
+  pthread_create(&thread, NULL, interrupt, NULL);
+  check(cu.StreamSynchronize(crowd.stream));
+  crowd.block[0] = 1;
+  pthread_join(thread, NULL);
+}
+
 static u64 *managed(size_t bytes) {
   u64 *block;
   check(cu.MemAllocManaged((void **)&block, bytes, 1));
@@ -105,6 +146,8 @@ int main(int argc, char **argv) {
   mix = kernel(KERNELS, "mix");
   if (GIVEN("covered") || GIVEN("uncovered")) reuse(GIVEN("covered"));
   if (GIVEN("exposed")) exposed();
+  if (GIVEN("items")) items();
+  if (GIVEN("crowded")) crowded(context);
   if (GIVEN("repeat")) repeat();
   if (GIVEN("reset")) reset(managed(4096), 3, GIVEN("shared") ? new_stream() : NULL);
   // Comparing all of such a block at each launch and wait would take minutes.

@@ -124,6 +124,10 @@ impl Copies {
         self.downloads.insert(Copy { region, stamp, ticket, extra: compared });
     }
 
+    pub fn download_stamp(&self, ticket: Ticket) -> Option<Stamp> {
+        self.downloads.copies.values().find(|download| download.ticket == ticket).map(|download| download.stamp)
+    }
+
     /// Drops the copies whose memory has been freed, or overwritten by the GPU.
     pub fn overwritten(&mut self, region: Region) {
         self.uploads.take(region.span(), |upload| intersect(upload.region, region));
@@ -152,12 +156,8 @@ impl Copies {
     pub fn finish(&mut self, thread: &mut Thread, order: &Order) -> Vec<Region> {
         self.uploads.copies.retain(|_, upload| !order.is_finished(upload.stamp));
         let landed = self.downloads.take(0..u64::MAX, |download| order.is_finished(download.stamp));
-        for &Copy { region, ticket, .. } in
-            landed.iter().filter(|download| download.extra && is_readable(download.region))
-        {
-            // SAFETY: the driver has written the region, and it has not been freed.
-            let digest = Digest::of_runs(unsafe { live::runs(region) });
-            thread.notes.push(Note::Download { region, digest, issued: Some(ticket) });
+        for download in landed.iter().filter(|download| download.extra) {
+            note_download(thread, download.region, download.ticket);
         }
         landed.into_iter().map(|download| download.region).collect()
     }
@@ -167,6 +167,15 @@ impl Copies {
             return vec![region];
         }
         region.runs().flat_map(|run| self.host_parts(run)).map(Region::of).collect()
+    }
+}
+
+/// Records what a queued download has brought, now that the program has waited for it.
+pub fn note_download(thread: &mut Thread, region: Region, ticket: Ticket) {
+    if is_readable(region) {
+        // SAFETY: the driver has written the region, and it has not been freed.
+        let digest = Digest::of_runs(unsafe { live::runs(region) });
+        thread.notes.push(Note::Download { region, digest, issued: Some(ticket) });
     }
 }
 

@@ -7,6 +7,7 @@
 mod allowance;
 mod blocks;
 mod copies;
+mod lone;
 mod pass;
 mod window;
 mod windows;
@@ -24,6 +25,7 @@ use calls::order::{Clock, Order};
 use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
 use driver::Driver;
+use lone::Lone;
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -51,6 +53,8 @@ struct State {
     order: Order,
     graphs: Graphs<Vec<Reach>>,
     copies: Copies,
+    /// While there is one, nothing else is in play.
+    lone: Option<Lone>,
     windows: Windows,
     /// How many calls are under way that may unmap memory without naming it. Nothing is read on spec meanwhile.
     unmapping: usize,
@@ -66,12 +70,8 @@ pub enum Interest {
     Work(Box<Queued>),
     Free(Block),
     Unmapping,
-}
-
-impl Interest {
-    pub fn is_none(&self) -> bool {
-        matches!(self, Interest::None)
-    }
+    LoneDownload([u64; 4]),
+    LoneWait(Ticket),
 }
 
 impl Watch {
@@ -101,6 +101,11 @@ impl Watch {
         if self.ignores(&thread.pass, view.row.verb, view) {
             return Interest::None;
         }
+        self.before_lone(thread, view).unwrap_or_else(|| self.before_other(thread, driver, view))
+    }
+
+    #[inline(never)]
+    fn before_other(&self, thread: &mut Thread, driver: &Driver, view: View) -> Interest {
         let op = view.op();
         match op {
             _ if op.work().is_some() => self.before_work(thread, driver, view, &op),
@@ -144,9 +149,19 @@ impl Watch {
 
     /// Looks at a call that has returned.
     pub fn after(&self, thread: &mut Thread, driver: &Driver, view: View, status: Status, interest: Interest) {
-        let op = if interest.is_none() { Op::None } else { view.op() };
         match interest {
             Interest::None => {}
+            Interest::LoneDownload(words) if status.is_ok() => self.after_lone_download(thread, view, words),
+            Interest::LoneWait(ticket) if status.is_ok() => self.after_lone_wait(thread, ticket),
+            _ => self.after_other(thread, driver, view, status, interest),
+        }
+    }
+
+    #[inline(never)]
+    fn after_other(&self, thread: &mut Thread, driver: &Driver, view: View, status: Status, interest: Interest) {
+        let op = view.op();
+        match interest {
+            Interest::None | Interest::LoneDownload(_) | Interest::LoneWait(_) => {}
             Interest::Unmapping => {
                 let gone = self.blocks.remove_unknown(driver);
                 self.with_state(|state| {
@@ -219,9 +234,11 @@ impl Watch {
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         state.version += 1;
+        if state.lone.is_some() {
+            state.admit_lone();
+        }
         let result = work(&mut state);
-        let capturing = state.order.is_capturing();
-        let engaged = capturing || !state.copies.is_empty() || !state.windows.is_empty();
+        let (capturing, engaged) = (state.order.is_capturing(), state.is_engaged());
         // Other threads read this line at every launch, so it is written only when it changes.
         if engaged || self.is_engaged() {
             self.capturing.store(capturing, Relaxed);
@@ -232,6 +249,10 @@ impl Watch {
 }
 
 impl State {
+    fn is_engaged(&self) -> bool {
+        self.lone.is_some() || self.order.is_capturing() || !self.copies.is_empty() || !self.windows.is_empty()
+    }
+
     /// Records what the host has changed in memory that unfinished work can still read.
     fn look_for_late_writes(&mut self, thread: &mut Thread, during: bool) {
         if self.unmapping == 0 {
