@@ -30,7 +30,8 @@ def main() -> None:
         for _ in range(30):
             print(step().hex())
         return
-    for _ in range(20):
+    # Enough for a recording to have touched every page of its rings.
+    for _ in range(60):
         step()
     print("ready", flush=True)
     # Each line of input asks for one round, so that the benchmark can interleave several such processes.

@@ -1,7 +1,7 @@
 //! What recording costs, beside a peer in the same run.
 //!
-//! A team is one process in each mode. All teams stay alive on the same few cores and take turns at short rounds, so
-//! that drift in the machine falls on every mode alike.
+//! A team is one process in each mode. Teams stay alive on the same few cores and take turns at short rounds, so that
+//! drift in the machine falls on every mode alike.
 
 use super::{cores, quartiles};
 use crate::{packed, sandbox};
@@ -36,6 +36,8 @@ struct Workload {
 
 /// Only so many teams have a peer, whose cost is large enough to show in few samples.
 const PEERS: usize = 3;
+/// More teams than this play in heats, to spare the GPU's memory.
+const HEAT: usize = 16;
 
 const LAUNCH: Workload = Workload {
     name: "launch, 1 thread",
@@ -61,7 +63,14 @@ const WORKLOADS: [Workload; 9] = [
     Workload { name: "memory, 4 bytes held", command: "bench/launches 1 exposed", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB held", command: "bench/launches 1 holding", ..BESIDE_MEMORY },
     Workload { name: "memory, 4 GiB passed", command: "bench/launches 1 passing", ..BESIDE_MEMORY },
-    Workload { name: "training step", command: "python/train.py --time", rounds: 80, launches: 1000, ..LAUNCH },
+    Workload {
+        name: "training step",
+        command: "python/train.py --time",
+        teams: 32,
+        rounds: 16,
+        launches: 1000,
+        ..LAUNCH
+    },
     Workload {
         name: "GPU-bound step",
         command: "python/train.py --time --large",
@@ -119,11 +128,23 @@ fn measure(workload: &Workload) -> Result<()> {
         let modes = [Mode::Untraced, Mode::Offtrace].into_iter().chain(peer.filter(|_| number < PEERS));
         modes.map(|mode| Player::start(workload, mode)).collect()
     };
-    let mut teams: Vec<Vec<Player>> = (0..workload.teams).map(team).collect::<Result<_>>()?;
+    let (mut teams, mut footnotes) = (Vec::new(), None);
+    for numbers in (0..workload.teams).collect::<Vec<_>>().chunks(HEAT) {
+        let mut heat: Vec<Vec<Player>> = numbers.iter().copied().map(team).collect::<Result<_>>()?;
+        footnotes = footnotes.or(Some(play(workload, &mut heat)?));
+        teams.extend(heat);
+    }
+    print(workload, &teams);
+    println!("{}", footnotes.unwrap_or_default());
+    Ok(())
+}
+
+/// Plays all rounds and ends the processes. Returns lines on the first team's memory and trace.
+fn play(workload: &Workload, teams: &mut [Vec<Player>]) -> Result<String> {
     teams.iter_mut().flatten().try_for_each(|player| player.expect("ready").map(drop))?;
     cores::pin_descendants(workload.cores)?;
     for round in 0..workload.rounds {
-        for team in &mut teams {
+        for team in &mut *teams {
             // No mode always follows the same other one.
             let mut order: Vec<&mut Player> = team.iter_mut().collect();
             let count = order.len();
@@ -134,16 +155,13 @@ fn measure(workload: &Workload) -> Result<()> {
             order.into_iter().try_for_each(Player::play)?;
         }
     }
-    print(workload, &teams);
-    print_memory(&teams[0][0], &teams[0][1])?;
+    let memory = peak_memory(&teams[0][0], &teams[0][1])?;
     teams.iter_mut().flatten().for_each(|player| drop(player.child.stdin.take()));
     let sizes = std::thread::scope(|scope| {
-        let checks: Vec<_> =
-            teams.into_iter().flatten().map(|player| scope.spawn(|| player.finish(workload))).collect();
+        let checks: Vec<_> = teams.iter_mut().flatten().map(|player| scope.spawn(|| player.finish(workload))).collect();
         checks.into_iter().map(|check| check.join().expect("a check does not panic")).collect::<Result<Vec<_>>>()
     })?;
-    println!("  {}", sizes.into_iter().flatten().next().unwrap_or_default());
-    Ok(())
+    Ok(format!("  {memory}\n  {}", sizes.into_iter().flatten().next().unwrap_or_default()))
 }
 
 /// What a mode adds is the median difference from its team's untraced process in the same round. Processes differ more
@@ -178,7 +196,7 @@ fn print(workload: &Workload, teams: &[Vec<Player>]) {
     }
 }
 
-fn print_memory(untraced: &Player, recorded: &Player) -> Result<()> {
+fn peak_memory(untraced: &Player, recorded: &Player) -> Result<String> {
     let peak = |pid: &str| -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
@@ -188,8 +206,7 @@ fn print_memory(untraced: &Player, recorded: &Player) -> Result<()> {
         anyhow::bail!("`record` has other children than the program and its recorder")
     };
     let (own, program, recorder) = (peak(&untraced.child.id().to_string())?, peak(program)?, peak(recorder)?);
-    println!("  peak memory: {own} MiB untraced, {program} MiB recorded, and {recorder} MiB in the recorder");
-    Ok(())
+    Ok(format!("peak memory: {own} MiB untraced, {program} MiB recorded, and {recorder} MiB in the recorder"))
 }
 
 impl Mode {
@@ -253,7 +270,7 @@ impl Player {
     }
 
     /// Checks that a trace holds all the work, with arguments and stacks, and says how large it is.
-    fn finish(mut self, workload: &Workload) -> Result<Option<String>> {
+    fn finish(&mut self, workload: &Workload) -> Result<Option<String>> {
         self.lines.by_ref().map_while(Result::ok).for_each(drop);
         self.child.wait()?;
         if self.mode != Mode::Offtrace {

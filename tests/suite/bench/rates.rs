@@ -9,7 +9,9 @@ use std::io::Write;
 use std::process::Command;
 use std::time::{Instant, SystemTime};
 
-const TRIALS: usize = 3;
+const UPLOAD_TRIALS: usize = 3;
+/// A launch takes several percent more in one process than in another.
+const REPLAY_TRIALS: usize = 7;
 /// Several times what may wait for storage.
 const UPLOADED: u64 = 4 << 30;
 /// The size of the buffer in `uploads.cu`.
@@ -25,9 +27,14 @@ pub fn run(is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     if is_wanted("replay") { replay() } else { Ok(()) }
 }
 
-/// Runs trials that each give the same figures, and prints the median and the range of each.
-fn table<const N: usize>(title: &str, names: [&str; N], trial: impl Fn(&Sandbox) -> Result<[f64; N]>) -> Result<()> {
-    let trials: Vec<[f64; N]> = (0..TRIALS).map(|_| trial(&sandbox()?)).collect::<Result<_>>()?;
+/// Runs trials that each give the same figures, and prints the median and the quartiles of each.
+fn table<const N: usize>(
+    title: &str,
+    trials: usize,
+    names: [&str; N],
+    trial: impl Fn(&Sandbox) -> Result<[f64; N]>,
+) -> Result<()> {
+    let trials: Vec<[f64; N]> = (0..trials).map(|_| trial(&sandbox()?)).collect::<Result<_>>()?;
     println!("{title}");
     for (position, name) in names.iter().enumerate() {
         let [low, median, high] = quartiles(trials.iter().map(|figures| figures[position]));
@@ -43,7 +50,7 @@ fn numbers(ran: &Ran, word: &str) -> Vec<f64> {
 
 fn uploads() -> Result<()> {
     let rate = |seconds: f64| UPLOADED as f64 / seconds / 1e9;
-    table("plain writes to a file, GB/s", ["without a sync"], |sandbox| {
+    table("plain writes to a file, GB/s", UPLOAD_TRIALS, ["without a sync"], |sandbox| {
         let (mut file, piece, start) =
             (std::fs::File::create(sandbox.path("plain"))?, vec![1; 256 << 10], Instant::now());
         (0..UPLOADED as usize / piece.len()).try_for_each(|_| file.write_all(&piece))?;
@@ -51,7 +58,7 @@ fn uploads() -> Result<()> {
     })?;
     for (content, memory) in [("new", "pinned"), ("repeated", "pinned"), ("repeated", "pageable")] {
         let names = ["untraced", "recorded", "what recording adds", "until the trace is closed"];
-        table(&format!("{content} uploads from {memory} memory, GB/s"), names, |sandbox| {
+        table(&format!("{content} uploads from {memory} memory, GB/s"), UPLOAD_TRIALS, names, |sandbox| {
             let time = |mut command: Command| -> Result<(f64, f64)> {
                 let ran = offtrace_tests::run(command.args([content, memory]).arg((UPLOADED / BUFFER).to_string()))?
                     .succeeded()?;
@@ -73,7 +80,7 @@ fn uploads() -> Result<()> {
 /// A replay's start-up is taken out by timing one of a trace without the rounds.
 fn replay() -> Result<()> {
     let names = ["a loop of cuLaunchKernel, us", "replay, us", "replay's rate over the loop's"];
-    table("launches that all differ", names, |sandbox| {
+    table("launches that all differ", REPLAY_TRIALS, names, |sandbox| {
         let rounds = |mut command: Command, rounds: usize| {
             std::fs::write(sandbox.path("input"), "\n".repeat(rounds))?;
             offtrace_tests::run(command.args(["1", "driver"]).stdin(std::fs::File::open(sandbox.path("input"))?))?
