@@ -70,6 +70,11 @@ fn module_variables_and_memory_that_is_mapped_by_hand_keep_their_contents() -> R
 }
 
 #[test]
+fn launches_that_were_read_ahead_get_the_handles_and_addresses_of_their_turn() -> Result<()> {
+    replays_both_ways(&recorded("many_launches")?, clean(2))
+}
+
+#[test]
 fn a_driver_older_than_12_4_records_the_parameters_that_the_image_declares() -> Result<()> {
     let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_VERSION", "12020");

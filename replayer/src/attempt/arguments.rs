@@ -10,7 +10,7 @@ use super::{Shared, callbacks};
 use crate::plan::Stop;
 use calls::capture::{self, Link, MAX_POINTEE, Memory, Phase};
 use calls::content::Content;
-use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE};
+use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE, Kind};
 use calls::shape::{Count, Flow, Place, Role};
 use calls::{Status, Value};
 use driver::Driver;
@@ -32,8 +32,15 @@ pub struct Arguments {
     /// Emptied buffers, so that a launch allocates nothing.
     spare: Vec<Vec<u64>>,
     files: Vec<std::fs::File>,
-    handles: Recent,
+    pub handles: Recent,
+    /// Where the copy will lie, if it is a draft: arguments that are built long before their call's turn.
+    origin: Option<u64>,
+    /// A draft's handles need not exist yet, so they stay as recorded, and are listed here.
+    listed: Vec<Listed>,
 }
+
+/// Where a handle lies in the copy.
+pub type Listed = (usize, Kind);
 
 struct Builder<'a> {
     shared: &'static Shared,
@@ -45,16 +52,33 @@ struct Builder<'a> {
 
 impl Arguments {
     pub(super) fn build(&mut self, shared: &'static Shared, call: &Call, staging: &Staging) -> Result<(), Stop> {
+        self.fill(shared, call, None)?;
+        staging.pointers().for_each(|(slot, pointer)| self.set(slot, 8, pointer));
+        Ok(())
+    }
+
+    /// A launch's arguments and all that they point to, as they are to lie at `origin`.
+    pub(super) fn draft(
+        &mut self,
+        shared: &'static Shared,
+        call: &Call,
+        origin: u64,
+    ) -> Result<(&[u64], &[Listed]), Stop> {
+        self.fill(shared, call, Some(origin))?;
+        Ok((&self.copy, &self.listed))
+    }
+
+    fn fill(&mut self, shared: &'static Shared, call: &Call, origin: Option<u64>) -> Result<(), Stop> {
         let input = &call.body.input;
+        self.origin = origin;
+        self.listed.clear();
         self.spare.extend(self.buffers.drain(..).filter(|buffer| buffer.capacity() <= SMALL_WORDS));
         self.files.clear();
         self.copy.clear();
         self.copy.resize(input.len().max(call.row.args.size).div_ceil(8), 0);
         self.copy.as_mut_bytes()[..input.len()].copy_from_slice(input);
         let args = call.view().inputs();
-        Builder { shared, call, out: self, used: call.row.args.size }.value(args, args)?;
-        staging.pointers().for_each(|(slot, pointer)| self.set(slot, 8, pointer));
-        Ok(())
+        Builder { shared, call, out: self, used: call.row.args.size }.value(args, args)
     }
 
     pub fn call(&mut self, driver: &Driver, call: &Call) -> Result<Status, Stop> {
@@ -85,6 +109,11 @@ impl Arguments {
 
     /// Keeps these words until the next call, and returns their address.
     fn keep(&mut self, words: impl IntoIterator<Item = u64>) -> u64 {
+        if let Some(origin) = self.origin {
+            let address = origin + 8 * self.copy.len() as u64;
+            self.copy.extend(words);
+            return address;
+        }
         let mut buffer = self.spare.pop().unwrap_or_default();
         buffer.clear();
         buffer.extend(words);
@@ -93,7 +122,7 @@ impl Arguments {
     }
 
     fn pointer(&mut self, link: Link) -> u64 {
-        self.copy.as_mut_ptr() as u64 + link.offset as u64
+        self.origin.unwrap_or(self.copy.as_mut_ptr() as u64) + link.offset as u64
     }
 }
 
@@ -110,6 +139,10 @@ impl Builder<'_> {
             Role::Dropped => 0,
             _ if value.number() == 0 => return Ok(()),
             Role::Address => self.shared.host.live_address(value.address()).0,
+            Role::Handle(kind) if self.out.origin.is_some() => {
+                self.out.listed.push((value.at, kind));
+                return Ok(());
+            }
             Role::Handle(kind) => match self.out.handles.get(&self.shared.handles, kind, value.handle()) {
                 Some(live) => live.0,
                 None => {

@@ -1,7 +1,10 @@
 //! Reads the trace ahead of the workers, and hands each its calls with what they must wait for.
 
 use super::Shared;
-use super::job::Job;
+use super::arguments::Arguments;
+use super::backlog::Backlog;
+use super::job::{Handful, Job};
+use super::launch::{Bench, Launch};
 use super::turns::Counter;
 use super::worker::Worker;
 use crate::plan::Stop;
@@ -22,8 +25,10 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// The way to one worker. Dropping it ends the worker, once that has done its jobs.
 struct Inbox {
-    jobs: mpsc::Sender<Vec<Job>>,
-    waiting: Vec<Job>,
+    jobs: mpsc::Sender<Handful>,
+    waiting: Handful,
+    /// The address of its [`Bench`].
+    bench: u64,
     /// One more than the number of its latest job that has returned.
     returned: Arc<Counter>,
 }
@@ -33,7 +38,9 @@ struct Dispatcher {
     inboxes: FxHashMap<ThreadId, Inbox>,
     threads: Vec<JoinHandle<()>>,
     /// Workers send back the jobs that they have done, since freeing those would hold up their calls.
-    spent: (mpsc::Sender<Vec<Job>>, mpsc::Receiver<Vec<Job>>),
+    spent: (mpsc::Sender<Handful>, mpsc::Receiver<Handful>),
+    /// Where launches are drafted.
+    arguments: Arguments,
     /// The jobs that had not returned when the latest one started, by their recorded ends.
     returning: BTreeMap<(u64, u64), (ThreadId, Arc<Counter>)>,
     jobs: u64,
@@ -44,10 +51,19 @@ struct Dispatcher {
 }
 
 pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
-    let (inboxes, threads, returning, jobs, next, busy_until_ns) = Default::default();
-    let mut dispatcher =
-        Dispatcher { shared, inboxes, threads, spent: mpsc::channel(), returning, jobs, next, busy_until_ns };
-    let (mut model, mut now_ns, mut fault_ns) = (Model::default(), 0, None);
+    let (inboxes, threads, arguments, returning, jobs, next, busy_until_ns) = Default::default();
+    let mut dispatcher = Dispatcher {
+        shared,
+        inboxes,
+        threads,
+        spent: mpsc::channel(),
+        arguments,
+        returning,
+        jobs,
+        next,
+        busy_until_ns,
+    };
+    let (mut model, mut backlog, mut now_ns, mut fault_ns) = (Model::default(), Backlog::default(), 0, None);
     for call in shared.trace.calls() {
         let call = call?;
         // After a fault every call only repeats the error.
@@ -60,7 +76,7 @@ pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
         }
         now_ns = call.end_ns.unwrap_or(call.start_ns).max(now_ns);
         fault_ns = fault_ns.or(call.end_ns.filter(|_| call.body.result.is_some_and(Status::is_fault)));
-        if let Some(job) = Job::of(shared, &mut model, call) {
+        if let Some(job) = Job::of(shared, &mut model, &mut backlog, call) {
             dispatcher.dispatch(job)?;
         }
         dispatcher.next.0 += 1;
@@ -68,7 +84,7 @@ pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
     dispatcher.hand_over();
     dispatcher.inboxes.clear();
     dispatcher.threads.drain(..).for_each(|thread| _ = thread.join());
-    let oldest_ns = model.oldest_ns(&model.order.unfinished(None)).unwrap_or(now_ns);
+    let oldest_ns = backlog.oldest_ns(&model).unwrap_or(now_ns);
     Worker::new(shared).drain(shared.budget_ns(now_ns.saturating_sub(oldest_ns)))
 }
 
@@ -86,10 +102,13 @@ impl Dispatcher {
         }
         let number = self.jobs;
         (job.number, job.think_ns) = (number, start_ns.saturating_sub(self.busy_until_ns));
-        let inbox = self.inbox(&job.call)?;
-        let returned = inbox.returned.clone();
-        inbox.waiting.push(job);
-        self.returning.extend(end_ns.map(|end_ns| ((end_ns, number), (thread, returned))));
+        if !self.inboxes.contains_key(&thread) {
+            self.start_worker(&job.call)?;
+        }
+        let Inbox { waiting, bench, returned, .. } = self.inboxes.get_mut(&thread).expect("its worker has started");
+        job.launch = Launch::draft(self.shared, &job, &mut self.arguments, *bench, &mut waiting.words);
+        waiting.jobs.push(job);
+        self.returning.extend(end_ns.map(|end_ns| ((end_ns, number), (thread, returned.clone()))));
         (self.jobs, self.busy_until_ns) = (number + 1, start_ns);
         if self.jobs.is_multiple_of(HANDFUL) {
             self.hand_over();
@@ -100,23 +119,22 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn inbox(&mut self, call: &Call) -> Result<&mut Inbox, Stop> {
-        if !self.inboxes.contains_key(&call.thread) {
-            self.threads.retain(|thread| !thread.is_finished());
-            if self.threads.len() >= CROWD {
-                self.shared.survey.wait();
-                self.catch_up();
-            }
-            let (shared, (jobs, queue), returned) = (self.shared, mpsc::channel(), Arc::<Counter>::default());
-            let (own, spent) = (returned.clone(), self.spent.0.clone());
-            let thread = std::thread::Builder::new()
-                .stack_size(STACK_BYTES)
-                .spawn(move || Worker::new(shared).run(queue, &own, spent))
-                .map_err(|error| Stop::unable(call.index, format!("no thread can be started for it: {error}")))?;
-            self.threads.push(thread);
-            self.inboxes.insert(call.thread, Inbox { jobs, waiting: Vec::new(), returned });
+    fn start_worker(&mut self, call: &Call) -> Result<(), Stop> {
+        self.threads.retain(|thread| !thread.is_finished());
+        if self.threads.len() >= CROWD {
+            self.shared.survey.wait();
+            self.catch_up();
         }
-        Ok(self.inboxes.get_mut(&call.thread).expect("it was just inserted"))
+        let (shared, (jobs, queue), bench) = (self.shared, mpsc::channel(), Bench::new());
+        let inbox = Inbox { jobs, waiting: Handful::default(), bench: bench.address(), returned: Arc::default() };
+        let (returned, spent) = (inbox.returned.clone(), self.spent.0.clone());
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || Worker::new(shared).run(queue, bench, &returned, spent))
+            .map_err(|error| Stop::unable(call.index, format!("no thread can be started for it: {error}")))?;
+        self.threads.push(thread);
+        self.inboxes.insert(call.thread, inbox);
+        Ok(())
     }
 
     /// Waits until every job so far has started.
@@ -127,8 +145,8 @@ impl Dispatcher {
 
     /// Sends the waiting jobs, and lets go the workers whose threads made no more calls.
     fn hand_over(&mut self) {
-        for inbox in self.inboxes.values_mut().filter(|inbox| !inbox.waiting.is_empty()) {
-            _ = inbox.jobs.send(std::mem::take(&mut inbox.waiting));
+        for inbox in self.inboxes.values_mut().filter(|inbox| !inbox.waiting.jobs.is_empty()) {
+            _ = inbox.jobs.send(inbox.waiting.take());
         }
         if let Some(survey) = self.shared.survey.get() {
             self.inboxes.retain(|thread, _| survey.last_calls.get(thread).is_some_and(|&last| last >= self.next));

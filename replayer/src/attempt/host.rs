@@ -124,7 +124,7 @@ impl Host {
 
     /// Recorded addresses have been put to a new use, so what was relocated from there is gone.
     fn supersede(&self, range: &Range<u64>) {
-        if self.has_relocated.load(Relaxed) {
+        if self.has_relocated() {
             let mut relocated = self.relocated.write();
             while let Some((&start, _)) =
                 relocated.range(..range.end).next_back().filter(|(_, (end, _))| *end > range.start)
@@ -141,6 +141,11 @@ impl Host {
     /// Whether an address is in pinned, registered or managed memory.
     pub fn is_shared(&self, address: Address) -> bool {
         covers(&self.shared.read(), &(address.0..address.offset(1).0))
+    }
+
+    /// Whether any memory has ever been relocated.
+    pub fn has_relocated(&self) -> bool {
+        self.has_relocated.load(Relaxed)
     }
 
     pub fn is_relocated(&self, start: Address) -> bool {
@@ -164,7 +169,7 @@ impl Host {
 
     /// Redirects whatever looks like a pointer into memory that has moved.
     pub fn relocate_words(&self, words: &mut [u64]) {
-        if !self.has_relocated.load(Relaxed) {
+        if !self.has_relocated() {
             return;
         }
         let relocated = self.relocated.read();

@@ -1,6 +1,8 @@
 //! A call on its way to a worker, with all that can be worked out before its turn.
 
 use super::Shared;
+use super::backlog::Backlog;
+use super::launch::Launch;
 use super::survey::Level;
 use super::turns::Counter;
 use analysis::Model;
@@ -34,21 +36,33 @@ pub struct Job {
     pub capturing: bool,
     /// The recorded run failed in this call.
     pub is_failure: bool,
+    /// Its short path, if it has one.
+    pub launch: Option<Launch>,
+}
+
+/// Jobs that go to a worker together.
+#[derive(Default)]
+pub struct Handful {
+    pub jobs: Vec<Job>,
+    /// The arguments of their launches.
+    pub words: Vec<u64>,
 }
 
 impl Job {
     /// Brings the model past the call. `None` if the replay leaves it out. The dispatcher gives the job its turn.
-    pub(super) fn of(shared: &Shared, model: &mut Model, call: Call) -> Option<Job> {
+    pub(super) fn of(shared: &Shared, model: &mut Model, backlog: &mut Backlog, call: Call) -> Option<Job> {
         // The call that reported the fault may be the one that ran the faulty work.
         let as_made = call.body.result.is_some_and(Status::is_fault).then(|| crate::unreturned(call.clone()));
         let step = model.step(as_made.as_ref().unwrap_or(&call));
+        let lane = if let Placement::Queued(stamp) = step.placement { Some(stamp.lane) } else { None };
+        lane.into_iter().for_each(|lane| backlog.add(lane));
         // Most calls need not wait for the survey.
         let is_failure = is_trouble(call.row, call.body.result) && shared.survey.wait().is_the_failure(call.index);
         if is_skipped(shared, &call, is_failure) {
             return None;
         }
         // The replay drops the host's think time, so the work that a call waits for gets all the time that it had.
-        let oldest_ns = model.oldest_ns(&step.awaited.unwrap_or_else(|| model.order.unfinished(None)));
+        let oldest_ns = step.awaited.map_or_else(|| backlog.oldest_ns(model), |awaited| model.oldest_ns(&awaited));
         let span_ns = call.end_ns.unwrap_or(call.start_ns).saturating_sub(oldest_ns.unwrap_or(call.start_ns));
         let may_compile = oldest_ns.is_none() && call.end_ns.is_some() && call.view().action() != Some(Action::Region);
         let placement = step.placement;
@@ -60,28 +74,41 @@ impl Job {
             think_ns: 0,
             budget_ns: shared.budget_ns(span_ns).max(if may_compile { COMPILE_NS } else { 0 }),
             span_ns,
-            lane: if let Placement::Queued(stamp) = placement { Some(stamp.lane) } else { None },
+            lane,
             is_captured: matches!(placement, Placement::Captured(_)),
             capturing: model.order.is_capturing(),
             is_failure,
+            launch: None,
         })
     }
+}
 
-    /// Another core decoded the coming jobs, long ago. Each step fetches what the next has to follow.
-    pub fn prefetch(coming: &[Job]) {
-        if let Some(job) = coming.get(2) {
-            arch::prefetch(&job.call);
-            arch::prefetch(&job.is_failure);
+impl Handful {
+    /// Leaves room for as much again.
+    pub fn take(&mut self) -> Handful {
+        let empty = Handful { jobs: Vec::with_capacity(self.jobs.len()), words: Vec::with_capacity(self.words.len()) };
+        std::mem::replace(self, empty)
+    }
+
+    /// Fetches the jobs after this one, which another core made long ago. Each step gets what the next has to follow.
+    pub fn prefetch(&self, position: usize) {
+        if let Some(job) = self.jobs.get(position + 3) {
+            prefetch_lines(std::slice::from_ref(job));
         }
-        if let Some(job) = coming.get(1) {
-            arch::prefetch(&job.call.body.input);
-            arch::prefetch(&job.call.body.notes);
-            arch::prefetch(&job.call.body.result);
+        match self.jobs.get(position + 2) {
+            Some(Job { launch: Some(launch), .. }) => prefetch_lines(&self.words[launch.words.clone()]),
+            Some(Job { call, .. }) => prefetch_lines(std::slice::from_ref(&*call.body)),
+            None => {}
         }
-        if let Some(job) = coming.first() {
-            job.call.body.input.iter().step_by(CACHE_LINE).for_each(|byte| arch::prefetch(byte));
+        if let Some(Job { launch: None, call, .. }) = self.jobs.get(position + 1) {
+            prefetch_lines(&call.body.input);
         }
     }
+}
+
+fn prefetch_lines<T>(items: &[T]) {
+    let (start, end) = (items.as_ptr() as usize, items.as_ptr_range().end as usize);
+    (start / CACHE_LINE..end.div_ceil(CACHE_LINE)).for_each(|line| arch::prefetch((line * CACHE_LINE) as *const u8));
 }
 
 fn is_skipped(shared: &Shared, call: &Call, is_failure: bool) -> bool {

@@ -1,11 +1,13 @@
 //! One run of a trace, in a process of its own. One thread reads the trace, and each recorded thread has a worker.
 
 mod arguments;
+mod backlog;
 mod callbacks;
 mod dispatch;
 mod handles;
 mod host;
 mod job;
+mod launch;
 mod machine;
 mod markers;
 mod nudges;

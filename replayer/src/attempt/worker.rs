@@ -1,7 +1,8 @@
 //! Makes one recorded thread's calls.
 
 use super::arguments::Arguments;
-use super::job::Job;
+use super::job::{Handful, Job};
+use super::launch::Bench;
 use super::staging::Staging;
 use super::stopwatch::Stopwatch;
 use super::turns::Counter;
@@ -58,20 +59,26 @@ impl Worker {
     }
 
     /// Does each job in its turn, counts it in `returned`, and sends it on to `spent`.
-    pub fn run(mut self, queue: mpsc::Receiver<Vec<Job>>, returned: &Counter, spent: mpsc::Sender<Vec<Job>>) {
-        for jobs in queue {
-            for (position, job) in jobs.iter().enumerate() {
-                Job::prefetch(&jobs[position + 1..]);
-                self.take_turn(job);
+    pub fn run(
+        mut self,
+        queue: mpsc::Receiver<Handful>,
+        mut bench: Bench,
+        returned: &Counter,
+        spent: mpsc::Sender<Handful>,
+    ) {
+        for handful in queue {
+            for (position, job) in handful.jobs.iter().enumerate() {
+                handful.prefetch(position);
+                self.take_turn(job, &handful.words, &mut bench);
                 returned.raise(job.number + 1);
             }
-            _ = spent.send(jobs);
+            _ = spent.send(handful);
         }
         self.stopwatch.collect(self.shared, true);
         VACANT.lock().push(self.seat);
     }
 
-    fn take_turn(&mut self, job: &Job) {
+    fn take_turn(&mut self, job: &Job, words: &[u64], bench: &mut Bench) {
         let shared = self.shared;
         shared.started.wait_turn(job.number);
         job.after.iter().for_each(|(returned, count)| returned.wait(*count));
@@ -79,7 +86,7 @@ impl Worker {
             pause(Duration::from_nanos(job.think_ns).min(LONGEST_PAUSE));
         }
         shared.board.position.store(job.call.index.0, Relaxed);
-        if let Err(stop) = self.perform(job) {
+        if let Err(stop) = self.launch(job, words, bench).unwrap_or_else(|| self.perform(job)) {
             end(shared.board, stop);
         }
         self.seat.leave();
@@ -99,6 +106,17 @@ impl Worker {
         Ok(())
     }
 
+    /// Takes the job's short path, if it has one.
+    fn launch(&mut self, job: &Job, words: &[u64], bench: &mut Bench) -> Option<Result<(), Stop>> {
+        let launch = job.launch.as_ref()?;
+        bench.lay_out(self.shared, launch, words, &mut self.arguments.handles)?;
+        self.shared.start(job, self.seat);
+        let status = bench.call(launch);
+        Some(if status.is_ok() { Ok(()) } else { self.judge(job, status) })
+    }
+
+    // Out of line, so that the short path's code lies together.
+    #[inline(never)]
     fn perform(&mut self, job: &Job) -> Result<(), Stop> {
         let (shared, call) = (self.shared, &job.call);
         let op = call.view().op();
