@@ -44,24 +44,25 @@ impl Blanks {
     }
 
     pub fn apply(&self, whole: &Body) -> Body {
-        let mut body = whole.clone();
-        body.notes.iter_mut().for_each(blank_note);
-        let Some(row) = body.call.row() else { return Body::default() };
+        let Some(row) = whole.call.row() else { return Body::default() };
         let view = View { row, input: &whole.input, output: &whole.output };
         let blanked = |arguments, bytes: &[u8]| {
             let mut kept = vec![0; bytes.len()];
             self.keep(arguments, row, &mut kept);
             kept
         };
-        if let Some(mut construct) = view.construct() {
-            self.blank_maps(&mut construct.maps);
-            body.input = postcard::to_stdvec(&construct).unwrap_or_default();
-        } else if view.action().is_none() {
-            (body.input, body.output) = (blanked(view.inputs(), view.input), blanked(view.outputs(), view.output));
-        } else if view.library().is_none() {
-            body.input = blanked(view.inputs(), view.input);
-        }
-        body
+        let input = match view.construct() {
+            Some(mut construct) => {
+                self.blank_maps(&mut construct.maps);
+                postcard::to_stdvec(&construct).unwrap_or_default()
+            }
+            None if view.library().is_some() => whole.input.clone(),
+            None => blanked(view.inputs(), view.input),
+        };
+        let output = if view.action().is_some() { whole.output.clone() } else { blanked(view.outputs(), view.output) };
+        let mut notes = whole.notes.clone();
+        notes.iter_mut().for_each(blank_note);
+        Body { input, output, notes, ..*whole }
     }
 
     /// Copies what may be kept of a value to its place in `kept`.
