@@ -6,7 +6,6 @@
 use super::{cores, quartiles};
 use crate::{packed, sandbox};
 use anyhow::{Context, Result, ensure};
-use calls::op::Work;
 use offtrace_tests::Sandbox;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -280,11 +279,8 @@ impl Player {
         let mut launches = 0;
         for call in trace.calls() {
             let call = call?;
-            let kernel = match call.view().op().work() {
-                Some(Work::Kernel(launch)) => Some(launch.kernel),
-                _ => call.view().construct().and_then(|construct| construct.region).map(|region| region.kernel),
-            };
-            let is_whole = kernel.is_some_and(|kernel| trace.kernels.contains_key(&kernel));
+            let is_whole =
+                analysis::arguments::kernel_of(&call).is_some_and(|kernel| trace.kernels.contains_key(&kernel));
             launches += usize::from(is_whole && trace.stack(call.body.stack).next().is_some());
         }
         ensure!(
