@@ -14,6 +14,7 @@ pub mod notes;
 pub mod omp;
 pub mod op;
 pub mod order;
+pub mod passed;
 mod print;
 mod region;
 pub mod shape;

@@ -142,7 +142,7 @@ impl<'a> Value<'a> {
     }
 
     /// The kernel and the parameter bytes behind a launch's `kernelParams` or `extra`.
-    pub fn params(self) -> Option<(KernelId, &'a [u8])> {
+    pub(crate) fn params(self) -> Option<(KernelId, &'a [u8])> {
         let (id, bytes) = self.pointee().split_first_chunk()?;
         Some((KernelId(u64::from_le_bytes(*id) as u32), bytes))
     }

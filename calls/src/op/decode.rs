@@ -2,6 +2,7 @@
 
 use super::{Declared, GraphOp, Launch, Op, Scope, Side, Space, Stream, Transfer, Verb, Work};
 use crate::cuda::Kind;
+use crate::passed::Params;
 use crate::shape::Role;
 use crate::{Address, Handle, Region, Value, View};
 
@@ -194,7 +195,7 @@ fn batch_side(copy: Value, name: &str) -> Option<Side> {
 impl<'a> Launch<'a> {
     /// `holder` has the parameters, and `config` the grid.
     fn new(holder: Value<'a>, params: Value<'a>, config: Value<'a>) -> Launch<'a> {
-        let (kernel, params) = params.params().or_else(|| holder.field("extra").params()).unwrap_or_default();
+        let (kernel, params) = Params::of(params, holder).map(|own| (own.kernel, own.bytes)).unwrap_or_default();
         Launch { kernel, params, config }
     }
 }

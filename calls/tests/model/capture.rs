@@ -4,6 +4,7 @@ use offtrace_calls::cuda::id;
 use offtrace_calls::graphs::Graphs;
 use offtrace_calls::op::{Op, Space, Stream, Work};
 use offtrace_calls::order::Order;
+use offtrace_calls::passed::{Options, Params};
 use offtrace_calls::{Address, Handle, KernelId, Region, ThreadId};
 use serde_json::json;
 
@@ -40,6 +41,30 @@ fn a_launch_means_the_same_with_either_form_of_parameters() {
         assert_eq!((launch.grid(), launch.block()), ([2, 3, 4], [5, 6, 7]));
         assert_eq!(made.view().stream(), Stream::Created(Handle(0x90)));
     }
+}
+
+#[test]
+fn parameters_are_found_in_the_argument_that_had_them() {
+    let mut process = Process::new();
+    let value = process.put_words(&[0xabcd]);
+    let (params, extra) = (process.put_words(&[value]), process.put_words(&[1, value, 0]));
+    let found = [[params, 0], [0, extra], [params, extra]].map(|[params, extra]| {
+        let made = process.call(id::cuLaunchKernelEx, &[0, 7, params, extra]);
+        let found = Params::of(made.view().arg("kernelParams"), made.view().inputs()).unwrap();
+        (found.is_packed, found.holder.at, found.unused)
+    });
+    assert_eq!(found, [(false, 16, Some(24)), (true, 24, Some(16)), (false, 16, Some(24))]);
+}
+
+#[test]
+fn only_options_that_are_numbers_are_passed_again() {
+    let mut process = Process::new();
+    // The most registers, a log buffer, a key of the future, line information, and one past the count.
+    let keys = process.put(&[0u32, 3, 64, 13, 7].map(u32::to_le_bytes).concat());
+    let values = process.put_words(&[32, 0x7f00, 5, 1, 4]);
+    let made = process.create(id::cuModuleLoadDataEx, 0x50, &[8, 4, keys, values]);
+    let options = Options::of(made.view().arg("optionValues"), made.view().inputs()).unwrap();
+    assert_eq!((options.plain, options.count.number(), options.keys.at), (vec![(0, 32), (13, 1)], 4, 24));
 }
 
 #[test]

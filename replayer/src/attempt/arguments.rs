@@ -11,7 +11,8 @@ use crate::plan::Stop;
 use calls::capture::{self, Link, MAX_POINTEE, Memory, Phase};
 use calls::content::Content;
 use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE, Kind};
-use calls::shape::{Count, Flow, Place, Role};
+use calls::passed::{Options, Params};
+use calls::shape::{Count, Flow, Role};
 use calls::{Status, Value};
 use driver::Driver;
 use format::Call;
@@ -135,7 +136,7 @@ impl Builder<'_> {
         let number = match value.shape.role {
             Role::Int { .. } | Role::Float | Role::Bytes | Role::Extra => return Ok(()),
             Role::Struct { .. } => return self.fields(value),
-            Role::Params { extra, .. } => return self.params(value, parent, extra),
+            Role::Params { .. } => return self.params(value, parent),
             Role::Dropped => 0,
             _ if value.number() == 0 => return Ok(()),
             Role::Address => self.shared.host.live_address(value.address()).0,
@@ -166,7 +167,7 @@ impl Builder<'_> {
             Role::Text if value.pointee().last() != Some(&0) => return self.fail(INCOMPLETE),
             Role::Text => self.link(value, 1).map(|link| self.out.pointer(link))?,
             Role::Image | Role::File => self.code(value)?,
-            Role::Options { keys, count, plain } => self.options(value, parent, keys, count, plain)?,
+            Role::Options { .. } => self.options(value, parent)?,
         };
         self.out.set(value.at, 8, number);
         Ok(())
@@ -231,51 +232,41 @@ impl Builder<'_> {
     }
 
     /// Keeps the options that are numbers. Those that point into the program go, with their keys.
-    fn options(&mut self, values: Value, parent: Value, keys: usize, count: Place, plain: u64) -> Result<u64, Stop> {
-        let (link, mut kept) = (self.link(values, 0)?, 0);
-        let keys = parent.field_by_offset(keys);
-        let first_key = keys.link().map_or(0, |link| link.offset);
-        for (key, value) in keys.items().zip(values.pointee().as_chunks::<8>().0).take(parent.read(count) as usize) {
-            if key.number() < 64 && plain >> key.number() & 1 == 1 {
-                self.out.set(first_key + 4 * kept, 4, key.number());
-                self.out.set(link.offset + 8 * kept, 8, u64::from_le_bytes(*value));
-                kept += 1;
-            }
+    fn options(&mut self, values: Value, parent: Value) -> Result<u64, Stop> {
+        let Some(Options { keys, count, plain }) = Options::of(values, parent) else { return self.fail(INCOMPLETE) };
+        let (link, first_key) = (self.link(values, 0)?, keys.link().map_or(0, |link| link.offset));
+        for (position, &(key, value)) in plain.iter().enumerate() {
+            self.out.set(first_key + 4 * position, 4, key);
+            self.out.set(link.offset + 8 * position, 8, value);
         }
-        self.out.set(parent.at + count.offset, count.size, kept as u64);
+        self.out.set(count.at, count.shape.size, plain.len() as u64);
         Ok(self.out.pointer(link))
     }
 
-    /// Passes a kernel's parameters the way that the program did: one pointer for each, or one buffer in `extra`.
-    fn params(&mut self, array: Value, parent: Value, extra: Option<usize>) -> Result<(), Stop> {
-        let extra = extra.map_or(Value::NONE, |offset| parent.field_by_offset(offset));
-        let source = if array.link().is_some() { array } else { extra };
-        let Some((kernel, bytes)) = source.params() else {
+    /// Passes a kernel's parameters the way that the program did.
+    fn params(&mut self, list: Value, parent: Value) -> Result<(), Stop> {
+        let Some(Params { kernel, bytes, is_packed, holder, unused }) = Params::of(list, parent) else {
             return self.fail("the kernel's parameters are not in the trace, since the driver did not know the kernel");
         };
-        let link = self.link(source, 8)?;
+        let link = self.link(holder, 8)?;
         self.shared.host.relocate_words(&mut self.out.copy[link.offset / 8 + 1..][..bytes.len() / 8]);
         let start = self.out.pointer(link) + 8;
-        let (mut as_array, mut as_extra) = (0, 0);
-        if source.at == array.at {
-            let layout = self.shared.trace.kernels.get(&kernel).and_then(|kernel| kernel.params.as_ref());
-            let fits = |layout: &&Vec<(u32, u32)>| {
-                layout.iter().all(|&(offset, size)| offset as usize + size as usize <= bytes.len())
-            };
-            match layout.filter(fits) {
-                Some(layout) => {
-                    as_array = self.out.keep(layout.iter().map(|&(offset, _)| start + u64::from(offset)).chain([0]))
+        let pointer = if is_packed {
+            let size = self.out.keep([bytes.len() as u64]);
+            self.out.keep([EXTRA_BUFFER, start, EXTRA_SIZE, size, EXTRA_END])
+        } else {
+            let fits = |&(offset, size): &(u32, u32)| offset as usize + size as usize <= bytes.len();
+            match self.shared.trace.kernels.get(&kernel).and_then(|kernel| kernel.params.as_ref()) {
+                Some(layout) if layout.iter().all(fits) => {
+                    self.out.keep(layout.iter().map(|&(offset, _)| start + u64::from(offset)).chain([0]))
                 }
                 // The program passed no parameters, and the driver refused the launch for it.
-                None if bytes.is_empty() && layout.is_some() => {}
-                None => return self.fail("the layout of the kernel's parameters is not in the trace"),
+                Some(_) if bytes.is_empty() => 0,
+                _ => return self.fail("the layout of the kernel's parameters is not in the trace"),
             }
-        } else {
-            let size = self.out.keep([bytes.len() as u64]);
-            as_extra = self.out.keep([EXTRA_BUFFER, start, EXTRA_SIZE, size, EXTRA_END]);
-        }
-        self.out.set(array.at, 8, as_array);
-        self.out.set(extra.at, extra.shape.size, as_extra);
+        };
+        self.out.set(holder.at, 8, pointer);
+        unused.into_iter().for_each(|at| self.out.set(at, 8, 0));
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use calls::Value;
 use calls::content::Content;
 use calls::cuda::Kind;
+use calls::passed::{Options, Params};
 use calls::shape::{Count, Flow, Role, Shape};
 use format::Call;
 
@@ -44,20 +45,8 @@ impl Arguments<'_, '_> {
                 _ if field.only.as_ref().is_some_and(|only| !only.accepts(value.number())) => {
                     bail!("its {} is {}, which offtrace does not follow", field.name, value.number())
                 }
-                Role::Params { extra, .. } => {
-                    self.params(value, extra.map_or(Value::NONE, |at| parent.field_by_offset(at)))?
-                }
-                Role::Options { keys, count, plain } => {
-                    // The other options point into the recorded program.
-                    let (keys, count) = (parent.field_by_offset(keys), parent.field_by_offset(count.offset));
-                    let options = keys.items().map(Value::number).zip(value.pointee().as_chunks().0);
-                    let options =
-                        options.take(count.number() as usize).filter(|&(key, _)| key < 64 && plain >> key & 1 == 1);
-                    let (names, values): (Vec<_>, Vec<_>) =
-                        options.map(|(key, word)| (key.to_string(), number(u64::from_le_bytes(*word)))).unzip();
-                    self.given.push((count.at, names.len().to_string()));
-                    self.given.extend([(keys.at, array("uint32_t", names)), (value.at, array("uint64_t", values))]);
-                }
+                Role::Params { .. } => self.params(value, parent)?,
+                Role::Options { .. } => self.options(value, parent)?,
                 _ => {}
             }
         }
@@ -124,10 +113,20 @@ impl Arguments<'_, '_> {
         }
     }
 
-    /// Passes a kernel's parameters the way that the program did: one pointer for each, or one buffer in `extra`.
-    fn params(&mut self, list: Value, extra: Value) -> Result<()> {
-        let source = if list.link().is_some() { list } else { extra };
-        let (kernel, bytes) = source.params().context("the kernel's parameters are not in the trace")?;
+    fn options(&mut self, values: Value, parent: Value) -> Result<()> {
+        let Options { keys, count, plain } = Options::of(values, parent).context("its options are not in the trace")?;
+        self.given.extend([
+            (count.at, plain.len().to_string()),
+            (keys.at, array("uint32_t", plain.iter().map(|&(key, _)| number(key)).collect())),
+            (values.at, array("uint64_t", plain.iter().map(|&(_, value)| number(value)).collect())),
+        ]);
+        Ok(())
+    }
+
+    /// Passes a kernel's parameters the way that the program did.
+    fn params(&mut self, list: Value, parent: Value) -> Result<()> {
+        let Params { kernel, bytes, is_packed, holder, unused } =
+            Params::of(list, parent).context("the kernel's parameters are not in the trace")?;
         let expression = |bytes: &[u8]| {
             let word = analysis::arguments::number;
             match bytes.len() {
@@ -135,25 +134,23 @@ impl Arguments<'_, '_> {
                 _ => array("uint64_t", bytes.chunks(8).map(|bytes| self.address(word(bytes))).collect()),
             }
         };
-        let (given, unused) = if source.at == list.at {
+        let items = if is_packed {
+            vec![
+                "CU_LAUNCH_PARAM_BUFFER_POINTER".into(),
+                expression(bytes),
+                "CU_LAUNCH_PARAM_BUFFER_SIZE".into(),
+                format!("&(size_t){{{}}}", bytes.len()),
+                "CU_LAUNCH_PARAM_END".into(),
+            ]
+        } else {
             let layout = self.program.trace.kernels.get(&kernel).and_then(|kernel| kernel.params.as_ref());
             let param =
                 |&(offset, size): &(u32, u32)| bytes.get(offset as usize..)?.get(..size as usize).map(expression);
             let params = layout.and_then(|layout| layout.iter().map(param).collect());
-            (params.context("the layout of the kernel's parameters is not in the trace")?, extra)
-        } else {
-            let size = format!("&(size_t){{{}}}", bytes.len());
-            let items = [
-                "CU_LAUNCH_PARAM_BUFFER_POINTER",
-                &expression(bytes),
-                "CU_LAUNCH_PARAM_BUFFER_SIZE",
-                &size,
-                "CU_LAUNCH_PARAM_END",
-            ];
-            (items.map(String::from).to_vec(), list)
+            params.context("the layout of the kernel's parameters is not in the trace")?
         };
-        self.given.push((source.at, array("void *", given)));
-        self.given.extend((unused.shape.size > 0).then(|| (unused.at, "NULL".into())));
+        self.given.push((holder.at, array("void *", items)));
+        self.given.extend(unused.map(|at| (at, "NULL".into())));
         Ok(())
     }
 }
