@@ -24,12 +24,28 @@ pub const RECORD_HEADER: u64 = 9;
 /// What an attachment ends in if its checksum has not been computed.
 pub const NO_CHECKSUM: [u8; 4] = [0; 4];
 
-/// A [`DATA`] attachment up to its `size` bytes of pieces.
-pub fn data_head(size: usize) -> Vec<u8> {
+/// The media type of an [`INDEX`] and of [`CALLS`].
+pub const COMPRESSED: &str = "application/zstd";
+
+/// An attachment up to its `size` bytes of data.
+fn head(name: &str, media_type: &str, size: usize) -> Vec<u8> {
     let text = |text: &str| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
-    let fields = [&[0; 16][..], &text(DATA), &text("application/octet-stream"), &(size as u64).to_le_bytes()].concat();
+    let fields = [&[0; 16][..], &text(name), &text(media_type), &(size as u64).to_le_bytes()].concat();
     let len = (fields.len() + size + NO_CHECKSUM.len()) as u64;
     [&[mcap::records::op::ATTACHMENT][..], &len.to_le_bytes(), &fields].concat()
+}
+
+/// A [`DATA`] attachment up to its `size` bytes of pieces.
+pub fn data_head(size: usize) -> Vec<u8> {
+    head(DATA, "application/octet-stream", size)
+}
+
+/// A compressed index, and then a [`DATA`] attachment without pieces that brings the two to `len` bytes.
+pub fn padded_index(index: &[u8], len: usize) -> Option<Vec<u8>> {
+    let record = [&head(INDEX, COMPRESSED, index.len()), index].concat();
+    let checksum = crc32fast::hash(&record[RECORD_HEADER as usize..]).to_le_bytes();
+    let padding = len.checked_sub(record.len() + checksum.len() + data_head(0).len() + NO_CHECKSUM.len())?;
+    Some([&record[..], &checksum, &data_head(padding), &vec![0; padding], &NO_CHECKSUM].concat())
 }
 
 /// Lists what has been written since the previous index. Only what an index lists is part of the trace.

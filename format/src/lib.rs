@@ -13,7 +13,7 @@ pub use batch::Batch;
 pub use events::*;
 pub use reader::{Block, Calls, Trace};
 pub use timings::Timings;
-pub use writer::{Checkpoint, Writer};
+pub use writer::{Checkpoint, Reserve, Writer};
 
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 1;

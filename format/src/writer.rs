@@ -1,12 +1,15 @@
 //! Writes a trace as a stream. After each [`commit`](Writer::commit) the file is a trace that can be read.
 
-use crate::container::{BatchPlace, CALLS, INDEX, Index, NO_CHECKSUM, PROFILE, PiecePlace, data_head};
-use crate::{Batch, Entry, VERSION};
+use crate::container::{
+    BatchPlace, CALLS, COMPRESSED, INDEX, Index, NO_CHECKSUM, PROFILE, PiecePlace, data_head, padded_index,
+};
+use crate::{Batch, Entry, Mark, VERSION};
 use calls::content::Digest;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 
 const LEVEL: i32 = 1;
 
@@ -15,6 +18,10 @@ const SAMPLE: usize = 4096;
 
 /// Small pieces are gathered into one record of about this size.
 const DATA_RECORD: usize = 128 << 10;
+
+/// The size of a [`Reserve`], and of the longest reason that is sure to fit in it.
+const RESERVE: usize = 512;
+const MAX_REASON: usize = 256;
 
 pub struct Writer {
     file: File,
@@ -38,6 +45,9 @@ pub struct Checkpoint {
     len: u64,
     serial: u64,
 }
+
+/// An index with room to grow, so that a trace can say why it stops when its disk has no space left.
+pub struct Reserve(Checkpoint);
 
 impl Writer {
     pub fn new(file: File) -> io::Result<Writer> {
@@ -106,6 +116,14 @@ impl Writer {
         Ok(Checkpoint { len: self.size()?, serial: self.index.serial })
     }
 
+    /// Commits, and sets aside the room that [`stop`](Self::stop) needs.
+    pub fn reserve(&mut self) -> io::Result<Reserve> {
+        let reserve = Reserve(self.commit()?);
+        self.fill(&reserve, Vec::new())?;
+        self.index.serial += 1;
+        self.file.seek_relative(RESERVE as i64).map(|()| reserve)
+    }
+
     /// Forgets all that was written after a checkpoint.
     pub fn rewind(&mut self, to: Checkpoint) -> io::Result<()> {
         self.index = Index { serial: to.serial, ..Index::default() };
@@ -127,6 +145,20 @@ impl Writer {
     /// Leaves the file as it is, where dropping the writer would close it as if it were whole.
     pub fn abandon(self) {
         self.container.into_inner();
+    }
+
+    /// Abandons the trace, and says why.
+    pub fn stop(mut self, reserve: Reserve, reason: &str) -> io::Result<()> {
+        let reason = reason[..reason.floor_char_boundary(MAX_REASON)].into();
+        let filled = self.fill(&reserve, vec![Entry::Mark(Mark::Stopped { reason })]);
+        self.abandon();
+        filled
+    }
+
+    /// It takes one write, so that the file is whole before and after.
+    fn fill(&mut self, Reserve(at): &Reserve, entries: Vec<Entry>) -> io::Result<()> {
+        let index = self.compress(&Index { serial: at.serial, entries, ..Index::default() })?;
+        self.file.write_all_at(&padded_index(&index, RESERVE).ok_or(io::ErrorKind::InvalidInput)?, at.len)
     }
 
     fn shrink(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
@@ -162,9 +194,12 @@ impl Writer {
         Ok(())
     }
 
+    fn compress(&mut self, value: &impl Serialize) -> io::Result<Vec<u8>> {
+        self.compressor.compress(&postcard::to_stdvec(value).map_err(io::Error::other)?)
+    }
+
     fn attach_compressed(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        let data = self.compressor.compress(&postcard::to_stdvec(value).map_err(io::Error::other)?)?.into();
-        let (name, media_type) = (name.into(), "application/zstd".into());
+        let (name, media_type, data) = (name.into(), COMPRESSED.into(), self.compress(value)?.into());
         self.container
             .attach(&mcap::Attachment { log_time: 0, create_time: 0, name, media_type, data })
             .map_err(unwrap_io)

@@ -124,6 +124,24 @@ fn a_reader_sees_each_commit_and_nothing_that_was_rewound() {
     assert_eq!((trace.end, trace.truncated, trace.marks), (Some((100, Ending::Exited(3))), false, vec![]));
 }
 
+#[test]
+fn a_trace_says_why_it_stops_without_growing() {
+    let noise = (0..3000u32).filter_map(|number| char::from_u32(0x800 + number.wrapping_mul(2_654_435_761) % 0xd000));
+    for reason in ["the disk is full".to_owned(), noise.collect()] {
+        let (file, mut writer) = writer();
+        let (reserve, calls) = (writer.reserve().unwrap(), [call(0, 10, None, Body::default())]);
+        write(&mut writer, &calls);
+        writer.commit().unwrap();
+        let len = writer.size().unwrap();
+        assert_eq!(Trace::open(file.path()).unwrap().marks, []);
+        writer.stop(reserve, &reason).unwrap();
+        let trace = Trace::open(file.path()).unwrap();
+        assert_eq!(trace.marks, [Mark::Stopped { reason: reason.chars().take(85).collect() }]);
+        assert_eq!((calls_of(&trace).unwrap(), trace.truncated), (calls.to_vec(), true));
+        assert_eq!(file.path().metadata().unwrap().len(), len);
+    }
+}
+
 /// Reads a damaged copy. It must be refused, or be the original, or be its start and say that it is truncated.
 fn judge(path: &Path, original: &Trace, calls: &[Call]) -> Result<&'static str, Error> {
     let trace = Trace::open(path)?;

@@ -9,7 +9,7 @@ use crate::tail::Tail;
 use anyhow::{Context, Result};
 use calls::CallIndex;
 use calls::content::Digest;
-use format::{Batch, Checkpoint, Entry, Mark, Writer, text};
+use format::{Batch, Checkpoint, Entry, Mark, Reserve, Writer, text};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, getrlimit};
 use std::fs::File;
@@ -24,6 +24,7 @@ pub struct Sink<'a> {
     store: &'a Store,
     writer: Writer,
     file: File,
+    reserve: Reserve,
     committed: Checkpoint,
     limit: u64,
     /// The user has set the limit, so the trace may take all the free space and not only half.
@@ -45,6 +46,7 @@ impl<'a> Sink<'a> {
             first.into_iter().for_each(|entry| writer.entry(entry));
             let mut sink = Sink {
                 store,
+                reserve: writer.reserve()?,
                 committed: writer.commit()?,
                 writer,
                 file: output.file.try_clone()?,
@@ -71,12 +73,9 @@ impl<'a> Sink<'a> {
                 Err(error) => break anyhow::Error::from(error).context("cannot write the trace"),
             }
         };
-        // Giving up what was not committed often makes room to say why the trace stops.
-        if self.writer.rewind(self.committed).is_ok() {
-            self.writer.entry(Entry::Mark(Mark::Stopped { reason: format!("{error:#}") }));
-            _ = self.writer.commit();
-        }
-        self.writer.abandon();
+        // What was not committed is of no use, and the job may need the space.
+        _ = self.writer.rewind(self.committed);
+        _ = self.writer.stop(self.reserve, &format!("{error:#}"));
         Err(error)
     }
 

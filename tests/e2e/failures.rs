@@ -71,7 +71,7 @@ fn someone_else_fills_the_disk() -> Result<()> {
     let script = format!(r#"({filler}) | "$@"; flock run.trace cp run.trace .."#);
     let Some(ran) = gpu.on_small_disk("16m", &script, line)? else { return Ok(()) };
     went_on(&gpu, line, ran, "No space left on device")?;
-    first_part_replays(&gpu, "truncated")
+    first_part_replays(&gpu, "recording stopped early: cannot write the trace: No space left on device")
 }
 
 #[test]
