@@ -1,6 +1,7 @@
 //! Records a buggy program, deletes it, and lets the replay name the bug.
 
-use crate::tools::{cargo, clang, has_gpu, root, run, target};
+use crate::llvm::clang;
+use crate::tools::{cargo, empty_folder, has_gpu, root, run, target};
 use anyhow::{Result, ensure};
 use std::ffi::OsString;
 use std::fs;
@@ -10,10 +11,7 @@ use std::process::Command;
 pub fn show() -> Result<()> {
     run(cargo().args(["build", "--package", "offtrace"]))?;
     let (folder, offtrace) = (target().join("demo"), target().join("debug/offtrace"));
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
-    fs::create_dir_all(&folder)?;
+    empty_folder(&folder)?;
     let (program, variables) = build(&folder)?;
     let step = |words: &str| {
         println!("\n$ offtrace {words}");

@@ -1,7 +1,7 @@
 //! Makes a tarball that runs on old clusters too. zig links it against glibc 2.17, whatever this machine has.
 
-use crate::tools::{cargo, root, run, succeeds, target};
-use anyhow::{Result, ensure};
+use crate::tools::{ask, cargo, copy_shim, empty_folder, pip_install, root, run, succeeds, target};
+use anyhow::Result;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -24,19 +24,12 @@ pub fn pack() -> Result<()> {
     run(build.arg("--target-dir").arg(&dist))?;
 
     let (prefix, built) = (dist.join(&name), dist.join(TRIPLE).join("release/offtrace"));
-    if prefix.exists() {
-        fs::remove_dir_all(&prefix)?;
-    }
+    empty_folder(&prefix)?;
     ["bin", "lib", "share/doc/offtrace"].iter().try_for_each(|folder| fs::create_dir_all(prefix.join(folder)))?;
     fs::copy(&built, prefix.join("bin/offtrace"))?;
-    let ask = |words: &[&str]| -> Result<String> {
-        let output = Command::new(&built).args(words).env("XDG_CACHE_HOME", &dist).output()?;
-        ensure!(output.status.success(), "offtrace {words:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
-    };
-    put(&prefix.join("lib/libofftrace.so"), fs::read(ask(&["shim"])?.trim_end())?)?;
+    copy_shim(&built, &prefix.join("lib"))?;
     for (shell, path) in COMPLETIONS {
-        put(&prefix.join(path), ask(&["completions", shell])?)?;
+        put(&prefix.join(path), ask(&built, &["completions", shell])?)?;
     }
     let is_for_users = |name: &str| name == "docs" || name == "README.md" || name.starts_with("LICENSE");
     for entry in fs::read_dir(root())?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_for_users)) {
@@ -59,9 +52,7 @@ fn zigbuild() -> Result<Command> {
     let (mut command, wheels) = (cargo(), target().join("zig"));
     if !succeeds(Command::new("cargo-zigbuild").arg("--version")) {
         if !wheels.join("bin/cargo-zigbuild").exists() {
-            println!("Installing cargo-zigbuild and zig from their Python wheels into {}", wheels.display());
-            let mut pip = Command::new("python3");
-            run(pip.args(["-m", "pip", "install", "--quiet", "cargo-zigbuild", "ziglang", "--target"]).arg(&wheels))?;
+            pip_install(&["cargo-zigbuild".into(), "ziglang".into()], &wheels)?;
         }
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = [wheels.join("bin"), wheels.join("ziglang")].into_iter().chain(std::env::split_paths(&path));

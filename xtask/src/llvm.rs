@@ -2,8 +2,8 @@
 //!
 //! The compilers are the system's packages. The runtimes' packages conflict with each other, so those are only unpacked.
 
-use crate::tools::{run, succeeds, target};
-use anyhow::{Result, ensure};
+use crate::tools::{apt_install, empty_folder, run, target};
+use anyhow::Result;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
@@ -15,27 +15,6 @@ pub const TESTED: [u32; 6] = [13, 14, 15, 16, 19, 22];
 /// The one for the demo and the GPU suite.
 pub const USUAL: u32 = 19;
 
-/// Installs system packages, having said so.
-pub fn apt_install(packages: &[String]) -> Result<()> {
-    if succeeds(Command::new("dpkg").arg("--status").args(packages)) {
-        return Ok(());
-    }
-    ensure!(
-        succeeds(Command::new("apt-get").arg("--version")),
-        "please install what Debian calls {}",
-        packages.join(", ")
-    );
-    println!("Installing {} with apt-get", packages.join(", "));
-    let is_root = Command::new("id").arg("-u").output()?.stdout == b"0\n";
-    let apt = || {
-        let mut command = Command::new(if is_root { "env" } else { "sudo" });
-        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-        command
-    };
-    run(apt().arg("update"))?;
-    run(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages))
-}
-
 /// Returns a folder with `cc`, which compiles for the host device, and `lib`, which holds the runtime.
 pub fn install(version: u32) -> Result<PathBuf> {
     let folder = target().join(format!("llvm/{version}"));
@@ -45,8 +24,7 @@ pub fn install(version: u32) -> Result<PathBuf> {
         return Ok(folder);
     }
     println!("Unpacking the OpenMP runtime of LLVM {version} into {}", folder.display());
-    _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(&folder)?;
+    empty_folder(&folder)?;
     let runtime = match version {
         ..=19 => vec![format!("libomp5-{version}")],
         _ => vec!["libomp5-19".into(), format!("liboffload-{version}"), format!("liboffload-{version}-dev")],
@@ -69,4 +47,11 @@ pub fn install(version: u32) -> Result<PathBuf> {
     fs::set_permissions(folder.join("cc.new"), fs::Permissions::from_mode(0o755))?;
     fs::rename(folder.join("cc.new"), folder.join("cc"))?;
     Ok(folder)
+}
+
+/// A C compiler whose target regions run on the host device. It is installed if it is missing.
+/// Its runtime is in the folder that is returned with it, which a replay needs on `LD_LIBRARY_PATH`.
+pub fn clang() -> Result<(Command, PathBuf)> {
+    let folder = install(USUAL)?;
+    Ok((Command::new(folder.join("cc")), folder.join("lib")))
 }

@@ -1,13 +1,9 @@
 //! Finds, installs and runs the programs that the tasks need.
 
 use anyhow::{Context, Result, ensure};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
-/// NVIDIA's own wheels, which need no GPU and no root.
-const NVCC_WHEELS: [&str; 5] =
-    ["nvidia-cuda-nvcc", "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-nvvm", "nvidia-cuda-cccl"];
-const NVCC_VERSION: &str = "13.0.*";
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
@@ -42,26 +38,49 @@ pub fn has_gpu() -> bool {
     driver::Driver::load().is_ok_and(|driver| driver.tell(calls::cuda::id::cuInit, &[0]).is_ok())
 }
 
-/// The machine's `nvcc`, or else one that is installed under `target`.
-pub fn nvcc() -> Result<Command> {
-    if succeeds(Command::new("nvcc").arg("--version")) {
-        return Ok(Command::new("nvcc"));
+/// Makes a folder with nothing in it.
+pub fn empty_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
     }
-    let (wheels, toolkit) = (target().join("nvcc"), target().join("nvcc/nvidia/cu13"));
-    if !toolkit.join("bin/nvcc").exists() {
-        println!("Installing nvcc from NVIDIA's Python wheels into {}", wheels.display());
-        let packages = NVCC_WHEELS.map(|wheel| format!("{wheel}=={NVCC_VERSION}"));
-        run(Command::new("python3").args(["-m", "pip", "install", "--quiet", "--target"]).arg(&wheels).args(packages))?;
-    }
-    let toolkit = toolkit.canonicalize()?;
-    let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
-    nvcc.arg("-L").arg(toolkit.join("lib"));
-    Ok(nvcc)
+    Ok(fs::create_dir_all(folder)?)
 }
 
-/// A C compiler whose target regions run on the host device. It is installed if it is missing.
-/// Its runtime is in the folder that is returned with it, which a replay needs on `LD_LIBRARY_PATH`.
-pub fn clang() -> Result<(Command, PathBuf)> {
-    let folder = crate::llvm::install(crate::llvm::USUAL)?;
-    Ok((Command::new(folder.join("cc")), folder.join("lib")))
+/// What a built `offtrace` prints. Whatever it unpacks stays under `target`.
+pub fn ask(offtrace: &Path, words: &[&str]) -> Result<String> {
+    let output = Command::new(offtrace).args(words).env("XDG_CACHE_HOME", target()).output()?;
+    ensure!(output.status.success(), "offtrace {words:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Writes the shim that a built `offtrace` carries into a folder.
+pub fn copy_shim(offtrace: &Path, folder: &Path) -> Result<()> {
+    Ok(fs::write(folder.join("libofftrace.so"), fs::read(ask(offtrace, &["shim"])?.trim_end())?)?)
+}
+
+/// Unpacks Python wheels into a folder, having said so.
+pub fn pip_install(packages: &[String], folder: &Path) -> Result<()> {
+    println!("Installing {} with pip into {}", packages.join(", "), folder.display());
+    run(Command::new("python3").args(["-m", "pip", "install", "--quiet", "--target"]).arg(folder).args(packages))
+}
+
+/// Installs system packages, having said so.
+pub fn apt_install(packages: &[String]) -> Result<()> {
+    if succeeds(Command::new("dpkg").arg("--status").args(packages)) {
+        return Ok(());
+    }
+    ensure!(
+        succeeds(Command::new("apt-get").arg("--version")),
+        "please install what Debian calls {}",
+        packages.join(", ")
+    );
+    println!("Installing {} with apt-get", packages.join(", "));
+    let is_root = Command::new("id").arg("-u").output()?.stdout == b"0\n";
+    let apt = || {
+        let mut command = Command::new(if is_root { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        command
+    };
+    run(apt().arg("update"))?;
+    run(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages))
 }
