@@ -10,6 +10,7 @@ pub mod ctype;
 pub mod cuda;
 pub mod graphs;
 mod ids;
+pub mod near;
 pub mod notes;
 pub mod omp;
 pub mod op;

@@ -3,6 +3,7 @@
 //! The sources are the driver API's pages on stream and API synchronization behaviour. The shim, the analysis and the
 //! replayer all use this one model. Each stream is a [`Lane`], and what precedes a point is a vector [`Clock`].
 
+use crate::near::NearMap;
 use crate::op::{GraphOp, Op, Scope, Side, Stream, Work};
 use crate::{Handle, ThreadId, View};
 use rustc_hash::FxHashMap;
@@ -69,6 +70,8 @@ pub struct LaneInfo {
     /// The other lanes' work that the next piece must wait for.
     after: Clock,
     capture: Option<Capture>,
+    /// It is in [`Order::busy`].
+    is_busy: bool,
 }
 
 #[derive(Clone)]
@@ -87,7 +90,7 @@ pub struct Order {
     /// How much has finished since `busy` was last pruned.
     finishes: usize,
     contexts: FxHashMap<ThreadId, Vec<Handle>>,
-    events: FxHashMap<Handle, Event>,
+    events: NearMap<Handle, Event>,
     captures_begun: u64,
     captures_open: usize,
 }
@@ -167,6 +170,11 @@ impl Order {
         earlier.lane == lane || self.is_finished(earlier) || self.info(lane).after.covers(earlier)
     }
 
+    /// Whether no other lane has unfinished work. It may say no for a while after the last of that has finished.
+    pub fn is_alone(&self, lane: Lane) -> bool {
+        self.busy.len() == usize::from(self.info(lane).is_busy)
+    }
+
     /// The other lanes' work that a lane's latest work follows. Work that has finished may be left out.
     pub fn follows(&self, lane: Lane) -> &Clock {
         &self.info(lane).after
@@ -226,15 +234,17 @@ impl Order {
         }
         // A finished lane in `busy` does no harm, and looking at all of them at each wait would be quadratic.
         self.finishes += 1 + clock.0.len();
-        if self.finishes * 16 < self.busy.len() {
+        if 2 * self.finishes + 16 < self.busy.len() {
             return;
         }
         self.finishes = 0;
-        let lanes = &self.lanes;
-        let finished = |stamp: &Stamp| lanes[stamp.lane.0 as usize].finished >= stamp.position;
+        let lanes = &mut self.lanes;
         self.busy.retain(|lane| {
+            let finished = |stamp: &Stamp| lanes[stamp.lane.0 as usize].finished >= stamp.position;
             let info = &lanes[lane.0 as usize];
-            info.finished < info.queued || !info.after.0.iter().all(finished)
+            let is_busy = info.finished < info.queued || !info.after.0.iter().all(finished);
+            lanes[lane.0 as usize].is_busy = is_busy;
+            is_busy
         });
     }
 
@@ -315,8 +325,7 @@ impl Order {
             return Placement::Captured(capture);
         }
         self.join_implied(lane);
-        self.busy.insert(lane);
-        let info = &mut self.lanes[lane.0 as usize];
+        let info = self.make_busy(lane);
         info.queued += 1;
         Placement::Queued(Stamp { lane, position: info.queued })
     }
@@ -342,8 +351,15 @@ impl Order {
         let mut after = std::mem::take(&mut self.lanes[lane.0 as usize].after);
         clock.0.iter().for_each(|&stamp| after.add(stamp));
         after.0.retain(|&stamp| stamp.lane != lane && !self.is_finished(stamp));
-        self.lanes[lane.0 as usize].after = after;
-        self.busy.insert(lane);
+        self.make_busy(lane).after = after;
+    }
+
+    fn make_busy(&mut self, lane: Lane) -> &mut LaneInfo {
+        let info = &mut self.lanes[lane.0 as usize];
+        if !std::mem::replace(&mut info.is_busy, true) {
+            self.busy.insert(lane);
+        }
+        info
     }
 
     /// Adds a lane's own unfinished work, and what that follows.
@@ -395,6 +411,7 @@ impl Order {
             finished: 0,
             after,
             capture: None,
+            is_busy: false,
         });
         self.by_stream.insert(key, lane);
         lane

@@ -104,6 +104,38 @@ fn vector_clocks_agree_with_plain_sets_on_random_programs() {
     }
 }
 
+/// With many streams, finished ones are pruned late. The oracle looks at every lane.
+#[test]
+fn late_pruning_changes_no_answer() {
+    for seed in 0..20 {
+        let (mut program, mut random) = (Program::new(), Random(seed));
+        let streams: Vec<u64> = (0..10 + 5 * seed).map(|number| 0x1000 + 16 * number).collect();
+        for &stream in &streams {
+            program.apply(Process::new().create(id::cuStreamCreate, stream, &[random.below(2)]));
+        }
+        for step in 0..400 {
+            let (stream, event) = (streams[random.below(streams.len() as u64) as usize], 0xe0 + random.below(4));
+            match random.below(200) {
+                0..100 => program.fill(stream),
+                100..120 => program.call(id::cuEventRecord, &[event, stream]),
+                120..140 => program.call(id::cuStreamWaitEvent, &[stream, event, 0]),
+                140..190 => program.call(id::cuStreamSynchronize, &[stream]),
+                190..197 => program.call(id::cuEventSynchronize, &[event]),
+                197..199 => program.fill(LEGACY),
+                _ => program.call(id::cuCtxSynchronize, &[]),
+            };
+            let order = &program.order;
+            let lanes = (0..order.lanes().len() as u32).map(order::Lane);
+            let latest = lanes.clone().map(|lane| Stamp { lane, position: order.info(lane).queued });
+            let unfinished: Vec<Stamp> = latest.filter(|&stamp| !order.is_finished(stamp)).collect();
+            assert_eq!(order.unfinished(None).stamps(), unfinished, "seed {seed}, step {step}");
+            for alone in lanes.filter(|&lane| order.is_alone(lane)) {
+                assert!(unfinished.iter().all(|stamp| stamp.lane == alone), "seed {seed}, step {step}");
+            }
+        }
+    }
+}
+
 #[test]
 fn waiting_for_an_event_in_the_legacy_stream_orders_the_blocking_streams() {
     let mut program = Program::new();
