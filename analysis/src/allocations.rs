@@ -11,6 +11,8 @@ pub struct Allocation {
     pub space: Space,
     pub context: Handle,
     pub made_by: CallIndex,
+    /// It is the `nth` that its thread asked for, from 1. That of a graph's node has 0.
+    pub nth: u32,
     pub freed_by: Option<CallIndex>,
 }
 

@@ -1,10 +1,11 @@
 //! The work that has been queued and that the program has not seen finish.
 
+use crate::model::Runs;
+use crate::walk::keep;
 use crate::{KernelRun, words};
 use calls::CallIndex;
-use calls::order::{Lane, Order, Stamp};
+use calls::order::{Order, Stamp};
 use format::{Call, Error, Trace};
-use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 /// With more calls and kernels than this, each stream keeps only its oldest and its latest.
@@ -24,13 +25,16 @@ pub(crate) struct Queued {
 struct Entry {
     call: CallIndex,
     stamp: Stamp,
-    kernels: Vec<KernelRun>,
+    runs: Runs,
     construct: Option<(CallIndex, u64)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Pending {
-    lanes: FxHashMap<Lane, VecDeque<Entry>>,
+    /// By the lane's number.
+    lanes: Vec<VecDeque<Entry>>,
+    /// The oldest entry of each lane that has any.
+    oldest: Vec<Stamp>,
     weight: usize,
     /// The weight that thinning could not go below.
     floor: usize,
@@ -51,23 +55,23 @@ impl Queued {
 
 impl Entry {
     fn weight(&self) -> usize {
-        self.kernels.len().max(1)
+        self.runs.len().max(1)
     }
 }
 
 impl Pending {
-    pub fn push(
-        &mut self,
-        call: CallIndex,
-        stamp: Stamp,
-        kernels: Vec<KernelRun>,
-        construct: Option<(CallIndex, u64)>,
-    ) {
-        let entry = Entry { call, stamp, kernels, construct };
+    pub fn push(&mut self, call: CallIndex, stamp: Stamp, runs: Runs, construct: Option<(CallIndex, u64)>) {
+        let (entry, number) = (Entry { call, stamp, runs, construct }, stamp.lane.0 as usize);
         self.weight += entry.weight();
-        self.lanes.entry(stamp.lane).or_default().push_back(entry);
+        self.lanes.resize_with(self.lanes.len().max(number + 1), VecDeque::new);
+        if self.lanes[number].is_empty() {
+            self.lanes[number].reserve_exact(1);
+            self.oldest.push(stamp);
+        }
+        self.lanes[number].push_back(entry);
         if self.weight > MOST.max(2 * self.floor) {
-            for lane in self.lanes.values_mut() {
+            for oldest in &self.oldest {
+                let lane = &mut self.lanes[oldest.lane.0 as usize];
                 // A power of two, so that the oldest stay the same from one thinning to the next.
                 let kept = 1 << (lane.len() / 4).max(1).ilog2();
                 let dropped = lane.drain(kept..(lane.len() - kept).max(kept));
@@ -80,16 +84,24 @@ impl Pending {
     /// Forgets what has finished. With very many streams it does so only now and then, since it looks at them all.
     pub fn note_wait(&mut self, order: &Order) {
         self.waits += 1;
-        if self.waits * LANES_A_WAIT >= self.lanes.len() {
+        if self.waits * LANES_A_WAIT >= self.oldest.len() {
             self.forget_finished(order);
         }
     }
 
     pub fn forget_finished(&mut self, order: &Order) {
         self.waits = 0;
-        self.lanes.retain(|_, lane| {
-            while let Some(finished) = lane.pop_front_if(|oldest| order.is_finished(oldest.stamp)) {
+        self.oldest.retain_mut(|oldest| {
+            if !order.is_finished(*oldest) {
+                return true;
+            }
+            let lane = &mut self.lanes[oldest.lane.0 as usize];
+            while let Some(finished) = lane.pop_front_if(|entry| order.is_finished(entry.stamp)) {
                 self.weight -= finished.weight();
+            }
+            match lane.front() {
+                Some(next) => *oldest = next.stamp,
+                None => *lane = VecDeque::new(),
             }
             !lane.is_empty()
         });
@@ -98,16 +110,16 @@ impl Pending {
 
     /// In the order in which it was queued.
     pub fn read(self, trace: &Trace) -> Result<Vec<Queued>, Error> {
-        let mut entries: Vec<Entry> = self.lanes.into_values().flatten().collect();
+        let mut entries: Vec<&Entry> = self.lanes.iter().flatten().collect();
         entries.sort_by_key(|entry| entry.call);
-        let (mut entries, mut all) = (entries.into_iter().peekable(), Vec::new());
+        let (mut all, mut entries) = (Vec::with_capacity(entries.len()), entries.into_iter().peekable());
         for block in trace.blocks() {
             if entries.peek().is_some_and(|next| block.indices().contains(&next.call.0)) {
-                for call in trace.read(block)? {
-                    if let Some(Entry { stamp, kernels, construct, .. }) =
+                for call in &trace.read(block)? {
+                    if let Some(&Entry { stamp, ref runs, construct, .. }) =
                         entries.next_if(|next| next.call == call.index)
                     {
-                        all.push(Queued { call, stamp, kernels, construct });
+                        all.push(Queued { call: keep(call), stamp, kernels: runs.list(), construct });
                     }
                 }
             }

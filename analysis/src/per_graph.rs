@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Revision(pub(crate) u64);
 
-pub struct PerGraph<T> {
+pub(crate) struct PerGraph<T> {
     revision: Revision,
     known: FxHashMap<Handle, T>,
 }

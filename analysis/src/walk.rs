@@ -1,16 +1,19 @@
 //! One pass over a trace, and what the diagnoses see of each call on the way.
 
 use crate::diagnoses::Diagnosis;
+use crate::model::Runs;
 use crate::pending::Pending;
+use crate::per_graph::PerGraph;
 use crate::touches::{Touch, Touches};
-use crate::{Machine, Model, PerGraph, Recorded, Step};
+use crate::{Machine, Model, Recorded, Step};
 use calls::notes::{Note, Ticket};
 use calls::op::{GraphOp, Op, Space, Verb, Work};
 use calls::order::{Clock, Lane, Placement, Stamp};
 use calls::{Address, CallIndex, Status};
 use format::{Call, Error, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::mpsc;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
 
 /// Calls go from the thread that reads them to the one that visits them this many at a time.
 const PARCEL: usize = 4096;
@@ -33,8 +36,12 @@ pub(crate) struct Moment<'a> {
     pub stamp: Option<Stamp>,
     /// The stream in which it recorded or waited for an event.
     pub lane: Option<Lane>,
-    /// The memory that its work names, if it queued work or failed to.
+    /// The kernels that it launched.
+    pub runs: &'a Runs,
+    /// The memory that its work names, if it queued work or failed to. It omits a graph's pointers to live memory.
     pub touches: &'a [Touch],
+    /// All the memory that a graph names, if it queued one.
+    pub graph_touches: Option<&'a Rc<[Touch]>>,
     /// Its work may order streams, or the host, in a way that the model does not follow.
     pub signals: bool,
     /// It comes from an exit handler.
@@ -59,20 +66,26 @@ impl<'a> Walk<'a> {
             }
             has_faulted = call.body.result.is_some_and(Status::is_fault);
             walk.has_gap |= std::mem::replace(&mut next, call.index.0.wrapping_add(1)) != call.index.0;
-            let step = walk.model.step(call);
+            let step = walk.model.skim(call);
             let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
+            let runs = stamp.map_or(Runs::None, |_| walk.model.count_launches(&step.op));
             plain.clear();
-            let touches = match step.op.work().filter(|_| stamp.is_some() || !call.succeeded()) {
-                Some(work @ Work::Graph(graph)) if stamp.is_some() => graphs.get(walk.model.revision, *graph, || {
-                    let mut own = Touches::new(trace, false);
-                    own.add(&walk.model, work);
-                    own
-                }),
+            let (touches, graph_touches) = match step.op.work().filter(|_| stamp.is_some() || !call.succeeded()) {
+                Some(work @ Work::Graph(graph)) if stamp.is_some() => {
+                    let (few, all) = graphs.get(walk.model.revision, *graph, || {
+                        let mut own = Touches::new(trace, false);
+                        own.add(&walk.model, work);
+                        let all = Rc::from(&own.found[..]);
+                        own.found.retain(|touch| touch.pointer().is_none() || touch.allocation.freed_by.is_some());
+                        (own, all)
+                    });
+                    (few, Some(all))
+                }
                 Some(work) if matches!(step.op, Op::Enqueue(_)) => {
                     plain.add(&walk.model, work);
-                    &plain
+                    (&plain, None)
                 }
-                _ => &plain,
+                _ => (&plain, None),
             };
             let is_captured = matches!((&step.op, step.placement), (Op::Alloc { .. }, Placement::Captured(_)));
             if is_captured || matches!(step.op, Op::Graph(GraphOp::AddNode { work: Work::Alloc(_), .. })) {
@@ -87,7 +100,9 @@ impl<'a> Walk<'a> {
                 step: &step,
                 stamp,
                 lane,
+                runs: &runs,
                 touches: &touches.found,
+                graph_touches,
                 signals: touches.signals,
                 exiting: call.start_ns >= exit_ns,
                 drains,
@@ -98,7 +113,7 @@ impl<'a> Walk<'a> {
             }
             if let Some(stamp) = stamp {
                 let construct = walk.model.construct(call).map(|(construct, run)| (construct.index, run));
-                pending.push(call.index, stamp, step.kernels, construct);
+                pending.push(call.index, stamp, runs, construct);
             }
         })?;
         if !has_faulted {
@@ -141,6 +156,11 @@ impl<'a> Walk<'a> {
             _ => {}
         }
     }
+}
+
+/// A call to keep for long. A shared body would pin a scrap of its block's memory, and such scraps slow `malloc`.
+pub(crate) fn keep(call: &Call) -> Call {
+    Call { body: Arc::new((*call.body).clone()), ..*call }
 }
 
 /// Visits every call, while another thread reads ahead and learns how the run ended.

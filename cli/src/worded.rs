@@ -27,12 +27,16 @@ impl Worded {
         self.calls.clear();
         self.text.clear();
         for call in calls {
-            let place = known.entry(Arc::as_ptr(&call.body)).or_insert_with(|| {
+            let mut new = || {
                 let start = self.text.len();
                 word(&call, &mut self.text);
                 start..self.text.len()
-            });
-            self.calls.push((call, place.clone()));
+            };
+            // A body that no other call shares would only crowd the table.
+            let is_shared = Arc::strong_count(&call.body) > 1;
+            let place =
+                if is_shared { known.entry(Arc::as_ptr(&call.body)).or_insert_with(new).clone() } else { new() };
+            self.calls.push((call, place));
         }
     }
 }

@@ -91,7 +91,7 @@ fn search(trace: &Trace, len: u32, of: &Lifetime, made_by: CallIndex, found: &Se
     for calls in trace.blocks().iter().map_while(|block| trace.read(block).ok()) {
         let mut events = Vec::new();
         for (call, slot) in calls.iter().zip(&mut slots) {
-            let step = model.step(call);
+            let step = model.skim(call);
             if slot < of.made {
                 continue;
             }

@@ -1,6 +1,6 @@
 //! One open trace. It shows its last calls at once, reads the rest on another thread, and follows a recorder.
 
-use crate::index::{Builder, Index};
+use crate::index::{Builder, Index, Track};
 use crate::job::Job;
 use calls::{CallIndex, Status};
 use format::{Block, Call, Error, Timings, Trace};
@@ -87,6 +87,10 @@ impl Run {
 
     pub(crate) fn index(&self) -> &Index {
         &self.builder.index
+    }
+
+    pub(crate) fn lane_name(&self, track: Track) -> String {
+        self.builder.lane_name(&self.trace, track)
     }
 
     /// How many percent have been read, while the index holds only the last calls.

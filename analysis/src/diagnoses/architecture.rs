@@ -3,7 +3,7 @@
 use super::{Diagnosis, MAX_OF_A_KIND};
 use crate::finding::Bearing;
 use crate::run::Run;
-use crate::walk::{Moment, Walk};
+use crate::walk::{Moment, Walk, keep};
 use crate::{Finding, words};
 use calls::content::Content;
 use calls::cuda::Kind;
@@ -81,7 +81,7 @@ impl Diagnosis for Architecture {
         let (call, is_refused) = (now.call, now.call.body.result.is_some_and(is_refusal));
         let load = match now.step.op {
             Op::Load { .. } => {
-                let image = Image { load: call.clone(), device: run.device(call), kernels: Vec::new(), failure: None };
+                let image = Image { load: keep(call), device: run.device(call), kernels: Vec::new(), failure: None };
                 self.images.insert(call.index, image);
                 Some(call.index)
             }

@@ -6,6 +6,7 @@ use crate::run::Run;
 use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
 use calls::cuda::Kind;
+use calls::near::NearMap;
 use calls::op::{Op, Verb};
 use calls::shape::Role;
 use calls::{CallId, CallIndex, Class, Handle, StackId, Value};
@@ -17,13 +18,15 @@ struct Object {
     made_by: CallIndex,
     made_ns: u64,
     destroyed_by: Option<CallIndex>,
+    /// The context or module with which it goes, or 0.
+    owner: Handle,
 }
 
 #[derive(Default)]
 pub(super) struct Destroyed {
-    objects: FxHashMap<(Kind, Handle), Object>,
-    /// The streams and events of each context, and the functions of each module, with the calls that made them.
-    owned: FxHashMap<Handle, FxHashMap<(Kind, Handle), CallIndex>>,
+    objects: NearMap<(Kind, Handle), Object>,
+    /// The streams and events of each context, and the functions of each module. Some may have a new owner by now.
+    owned: FxHashMap<Handle, Vec<(Kind, Handle)>>,
     primaries: FxHashMap<i32, Handle>,
     /// How many handles are destroyed and have not come back. While there are none, calls need no check.
     dead: usize,
@@ -150,13 +153,15 @@ impl Destroyed {
             }
             self.dead -= usize::from(known == Some(true));
             let made_ns = call.end_ns.unwrap_or(call.start_ns);
-            self.objects.insert(key, Object { made_by: call.index, made_ns, destroyed_by: None });
             let owner = match (&now.step.op, key.0) {
                 (Op::GetFunction { module, .. }, _) => *module,
                 (_, Kind::CUstream | Kind::CUevent) => run.model.order.context(call.thread),
-                _ => continue,
+                _ => Handle(0),
             };
-            self.owned.entry(owner).or_default().insert(key, call.index);
+            let old = self.objects.insert(key, Object { made_by: call.index, made_ns, destroyed_by: None, owner });
+            if owner.0 != 0 && old.is_none_or(|old| old.owner != owner) {
+                self.owned.entry(owner).or_default().push(key);
+            }
         }
     }
 
@@ -171,8 +176,9 @@ impl Destroyed {
     }
 
     fn destroy_owned(&mut self, owner: Handle, by: &Call) {
-        for (key, made_by) in self.owned.remove(&owner).filter(|_| owner.0 != 0).unwrap_or_default() {
-            if self.objects.get(&key).is_some_and(|object| object.made_by == made_by) {
+        for key in self.owned.remove(&owner).unwrap_or_default() {
+            if let Some(object) = self.objects.get_mut(&key).filter(|object| object.owner == owner) {
+                object.owner = Handle(0);
                 self.destroy(key, by);
             }
         }

@@ -3,6 +3,7 @@
 use super::{Diagnosis, start_up};
 use crate::finding::Bearing;
 use crate::flight::Flight;
+use crate::model::Runs;
 use crate::pending::Queued;
 use crate::recorded::stalls;
 use crate::run::Run;
@@ -50,6 +51,11 @@ impl Diagnosis for Hang {
         }
         match (&now.step.op, now.lane) {
             (&Op::Record { event, .. }, Some(lane)) => {
+                // Finished work holds nothing up, so it goes before the table would grow.
+                if self.records.len() == self.records.capacity() {
+                    self.records.retain(|_, work| !order.is_finished(*work));
+                    self.records.reserve(self.records.len());
+                }
                 self.records.insert(event, Stamp { lane, position: order.info(lane).queued });
             }
             (Op::Hold { event, .. }, Some(lane)) => {
@@ -178,8 +184,7 @@ fn reason(run: &Walk, now: &Moment) -> Reason {
     let is_lazy = run.machine().get("env.CUDA_MODULE_LOADING") != Some("EAGER");
     let names_function =
         ["cuFunc", "cuKernel", "cuOccupancy", "cuLibraryGet"].iter().any(|name| now.call.row.name.starts_with(name));
-    let is_first_launch =
-        now.step.kernels.iter().any(|run| run.node.is_none() && (run.launch == 1 || run.kernel == KernelId(0)));
+    let is_first_launch = matches!(*now.runs, Runs::Direct { kernel, launch } if launch == 1 || kernel == KernelId(0));
     match now.step.op {
         Op::Free(_) if now.call.row.takes_stream() => Reason::Unknown,
         Op::Free(_) | Op::Unload(_) | Op::DestroyContext(_) | Op::ReleasePrimary { .. } => Reason::Free,

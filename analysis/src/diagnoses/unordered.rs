@@ -9,15 +9,20 @@ use crate::run::Run;
 use crate::touches::{How, Touch, overlap};
 use crate::walk::{Moment, Walk};
 use crate::{Finding, words};
+use calls::near::NearSet;
 use calls::op::{Op, Stream, Work};
 use calls::order::{Lane, Order, Stamp};
 use calls::{CallId, CallIndex, Class, Handle, Region, StackId};
 use format::{Call, text};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 /// How many of the latest copies and kernels that use an allocation are compared with the next.
 const MAX_USES: usize = 16;
+
+/// How many graph launches may wait to be entered among the uses.
+const MAX_DEFERRED: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Use {
@@ -46,7 +51,10 @@ struct Uses {
 pub(super) struct Unordered {
     /// By the call that made the allocation.
     uses: FxHashMap<CallIndex, Uses>,
-    recorded_events: FxHashSet<Handle>,
+    /// Graph launches that are not yet in `uses`. They had no other stream's work to clash with, and most finish
+    /// before any comes.
+    deferred: VecDeque<(CallIndex, Stamp, Rc<[Touch]>)>,
+    recorded_events: NearSet<Handle>,
     /// Some graph records or waits for an event outside itself.
     has_external_events: bool,
     observed: Cases<(StackId, CallId), Pair>,
@@ -55,31 +63,35 @@ pub(super) struct Unordered {
 
 impl Diagnosis for Unordered {
     fn see(&mut self, run: &Walk, now: &Moment) {
+        let order = &run.model.order;
+        while self.deferred.pop_front_if(|(_, stamp, _)| order.is_finished(*stamp)).is_some() {}
         if let Op::Free(address) = now.step.op {
+            self.catch_up(run);
             run.model.allocations.find(address).map(|freed| self.uses.remove(&freed.made_by));
         }
         if self.may_order_unseen(now) || run.has_gap {
             self.uses = FxHashMap::default();
-            return;
+            return self.deferred.clear();
         }
         let Some(stamp) = now.stamp else { return };
-        for touch in now.touches.iter().filter(|touch| touch.allocation.freed_by.is_none()) {
+        if let Some(all) =
+            now.graph_touches.filter(|_| order.is_alone(stamp.lane) && self.deferred.len() < MAX_DEFERRED)
+        {
+            return self.deferred.push_back((now.call.index, stamp, all.clone()));
+        }
+        self.catch_up(run);
+        for (touch, later) in uses_of(run, now.call.index, stamp, now.graph_touches.map_or(now.touches, |all| all)) {
             let allocation = touch.allocation.made_by;
-            // Graphs share addresses, and the driver orders those that do.
-            if touch.is_doubtful() || run.graph_memory.contains(&allocation) {
-                continue;
-            }
-            let later = Use { call: now.call.index, stamp, region: touch.region, how: touch.how };
             let (uses, place) = (self.uses.entry(allocation).or_default(), (now.call.body.stack, now.call.row.id));
-            if uses.sole_lane != Some(stamp.lane) {
-                uses.forget_finished(&run.model.order, stamp.lane);
-                let clashes =
-                    uses.kernels.iter().chain(&uses.copies).rev().filter(|old| old.clashes(&later, &run.model.order));
+            uses.prepare(order, stamp.lane);
+            if uses.sole_lane.is_none() {
+                let (all, clashes) =
+                    (uses.kernels.iter().chain(&uses.copies).rev(), |old: &&Use| old.clashes(&later, order));
                 let is_known = |old: &&Use| is_known_write(touch, old, &later) || is_known_write(touch, &later, old);
                 let pair = |&earlier: &Use| Pair { earlier, later, allocation };
-                if let Some(suspect) = clashes.clone().next() {
+                if let Some(suspect) = all.clone().find(clashes) {
                     let kernel = touch.pointer().map(|pointer| pointer.kernel);
-                    match clashes.clone().find(is_known) {
+                    match all.filter(is_known).find(clashes) {
                         Some(known) => self.observed.add(place, now, pair(known)),
                         None => self.suspected.add((place.0, place.1, kernel), now, pair(suspect)),
                     }
@@ -102,7 +114,31 @@ impl Diagnosis for Unordered {
     }
 }
 
+/// The touches that are sure enough to be compared.
+fn uses_of<'a>(
+    run: &Walk,
+    call: CallIndex,
+    stamp: Stamp,
+    touches: &'a [Touch],
+) -> impl Iterator<Item = (&'a Touch, Use)> {
+    let live = touches.iter().filter(|touch| touch.allocation.freed_by.is_none() && !touch.is_doubtful());
+    // Graphs share addresses, and the driver orders those that do.
+    live.filter(|touch| !run.graph_memory.contains(&touch.allocation.made_by))
+        .map(move |touch| (touch, Use { call, stamp, region: touch.region, how: touch.how }))
+}
+
 impl Unordered {
+    /// Enters the deferred launches among the uses.
+    fn catch_up(&mut self, run: &Walk) {
+        while let Some((call, stamp, touches)) = self.deferred.pop_front() {
+            for (touch, deferred) in uses_of(run, call, stamp, &touches) {
+                let uses = self.uses.entry(touch.allocation.made_by).or_default();
+                uses.prepare(&run.model.order, stamp.lane);
+                uses.push(deferred);
+            }
+        }
+    }
+
     /// Whether a call may order streams in a way that the model does not follow.
     fn may_order_unseen(&mut self, now: &Moment) -> bool {
         let is_external = || ["Flags", "flags"].iter().any(|name| now.call.view().arg(name).number() != 0);
@@ -138,10 +174,13 @@ impl Uses {
         }
     }
 
-    fn forget_finished(&mut self, order: &Order, lane: Lane) {
-        self.copies.retain(|old| !order.is_finished(old.stamp));
-        self.kernels.retain(|old| !order.is_finished(old.stamp));
-        self.sole_lane = self.copies.iter().chain(&self.kernels).all(|old| old.stamp.lane == lane).then_some(lane);
+    /// Forgets what has finished before a use in this stream, unless it made them all.
+    fn prepare(&mut self, order: &Order, lane: Lane) {
+        if self.sole_lane != Some(lane) {
+            self.copies.retain(|old| !order.is_finished(old.stamp));
+            self.kernels.retain(|old| !order.is_finished(old.stamp));
+            self.sole_lane = self.copies.iter().chain(&self.kernels).all(|old| old.stamp.lane == lane).then_some(lane);
+        }
     }
 }
 

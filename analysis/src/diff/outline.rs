@@ -6,16 +6,18 @@ use crate::touches::HOST_ADDRESSES;
 use crate::{Model, words};
 use calls::content::{Content, Digest};
 use calls::cuda::Kind;
+use calls::near::NearMap;
 use calls::notes::Note;
 use calls::omp::{Construct, map};
 use calls::op::{Op, Verb, Work};
 use calls::shape::Role;
-use calls::{Address, CallIndex, Handle, KernelId, Status, ThreadId, Value};
-use format::{Call, Error, Trace, text};
+use calls::{Address, Handle, KernelId, Status, ThreadId, Value};
+use format::{Body, Call, Error, Trace, text};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 /// How much of a call is compared.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -58,43 +60,52 @@ pub(super) struct Outline<'a> {
     /// One of the two traces has none of the program's values, so those of the other are left out too.
     is_blanked: bool,
     model: Model,
-    /// Which of its thread's allocations each call made, in order.
-    allocations: Vec<(CallIndex, u64)>,
-    streams: FxHashMap<Handle, u64>,
-    /// How many allocations and streams each thread has made.
-    made: FxHashMap<ThreadId, (u64, u64)>,
+    streams: NearMap<Handle, u64>,
+    /// How many streams each thread has made.
+    made: FxHashMap<ThreadId, u64>,
+    /// The hashes of the calls that repeat within this block, until an allocation or a stream changes.
+    hashes: FxHashMap<*const Body, (u32, u32)>,
 }
 
 impl<'a> Outline<'a> {
     pub fn new(trace: &'a Trace, is_blanked: bool) -> Outline<'a> {
-        let (model, allocations, streams, made) = Default::default();
-        Outline { trace, is_blanked, model, allocations, streams, made }
+        let (model, streams, made, hashes) = Default::default();
+        Outline { trace, is_blanked, model, streams, made, hashes }
     }
 
     /// Visits the calls that do not depend on timing.
-    pub fn walk(mut self, mut visit: impl FnMut(&Outline, &Call) -> ControlFlow<()>) -> Result<(), Error> {
+    pub fn walk(mut self, mut visit: impl FnMut(&mut Outline, &Call) -> ControlFlow<()>) -> Result<(), Error> {
         let exit_ns = self.trace.exit_ns().unwrap_or(u64::MAX);
-        for call in self.trace.calls() {
-            let call = call?;
-            let only_asks = is_question(call.row) || call.row.verb.is_poll();
-            let is_timed = only_asks || call.row.verb == Verb::HostFunction || call.start_ns >= exit_ns;
-            if !(is_timed && call.body.result.is_some_and(Status::is_answer)) && visit(&self, &call).is_break() {
-                break;
-            }
-            // Work makes no allocation and no stream, and is most of a trace.
-            if !call.row.verb.is_work() {
-                self.step(&call);
+        for block in self.trace.blocks() {
+            self.forget_hashes();
+            for call in &self.trace.read(block)? {
+                let only_asks = is_question(call.row) || call.row.verb.is_poll();
+                let is_timed = only_asks || call.row.verb == Verb::HostFunction || call.start_ns >= exit_ns;
+                if !(is_timed && call.body.result.is_some_and(Status::is_answer)) && visit(&mut self, call).is_break() {
+                    return Ok(());
+                }
+                // Work makes no allocation and no stream. Without it, events matter only to a capture.
+                let is_event = matches!(call.row.verb, Verb::Record | Verb::HoldStream) && call.body.notes.is_empty();
+                if !call.row.verb.is_work() && (!is_event || self.model.order.is_capturing()) {
+                    self.step(call);
+                }
             }
         }
         Ok(())
     }
 
-    /// The hash of a call down to `depth`, and that of its data.
-    pub fn hash(&self, call: &Call, depth: Depth) -> (u32, u32) {
+    /// The hash of a call down to `depth`, which must not change during a walk, and that of its data.
+    pub fn hash(&mut self, call: &Call, depth: Depth) -> (u32, u32) {
+        if let Some(&known) = self.hashes.get(&Arc::as_ptr(&call.body)) {
+            return known;
+        }
         let mut hashers = [FxHasher::default(), FxHasher::default()];
         call.row.short_name().hash(&mut hashers[0]);
         self.items(call, &mut |own, _, item| item.hash(&mut hashers[usize::from(own > depth)]));
         let [calls, data] = hashers.map(|hasher| (hasher.finish() ^ hasher.finish() >> 32) as u32);
+        if Arc::strong_count(&call.body) > 1 {
+            self.hashes.insert(Arc::as_ptr(&call.body), (calls, data));
+        }
         (calls, data)
     }
 
@@ -112,20 +123,21 @@ impl<'a> Outline<'a> {
     }
 
     fn step(&mut self, call: &Call) {
-        let op = self.model.step(call).op;
-        match op {
-            Op::Alloc { .. } => {
-                let made = self.made.entry(call.thread).or_default();
-                made.0 += 1;
-                self.allocations.push((call.index, made.0));
-            }
-            Op::CreateStream { stream, .. } => {
-                let made = self.made.entry(call.thread).or_default();
-                made.1 += 1;
-                self.streams.insert(stream, made.1);
-            }
-            _ => {}
+        let revision = self.model.revision;
+        if let Op::CreateStream { stream, .. } = self.model.skim(call).op {
+            let made = self.made.entry(call.thread).or_default();
+            *made += 1;
+            self.streams.insert(stream, *made);
+        } else if self.model.revision == revision {
+            return;
         }
+        self.forget_hashes();
+    }
+
+    fn forget_hashes(&mut self) {
+        // Clearing a table takes as long as it is large, so one that is mostly empty goes.
+        self.hashes.shrink_to(4 * self.hashes.len().max(16));
+        self.hashes.clear();
     }
 
     fn items(&self, call: &Call, take: &mut dyn FnMut(Depth, Name, Item)) {
@@ -215,8 +227,7 @@ impl<'a> Outline<'a> {
         let find = |address| self.model.allocations.find(Address(address));
         // A pointer may be to the end of its allocation.
         let allocation = find(address).or_else(|| find(address.checked_sub(1)?))?;
-        let position = self.allocations.binary_search_by_key(&allocation.made_by, |&(call, _)| call);
-        let nth = position.map_or(0, |position| self.allocations[position].1);
+        let nth = allocation.nth.into();
         Some(Item::Memory { nth, offset: address - allocation.range.start, freed: allocation.freed_by.is_some() })
     }
 

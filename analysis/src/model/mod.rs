@@ -1,16 +1,20 @@
 //! The state of the recorded process, brought forward one call at a time.
 
+mod launches;
 mod offload;
 
-use crate::arguments::kernel_of;
-use crate::{Allocation, Allocations, PerGraph, Revision};
+pub use launches::KernelRun;
+pub(crate) use launches::Runs;
+
+use crate::{Allocation, Allocations, Revision};
 use calls::graphs::Graphs;
 use calls::notes::Note;
 use calls::omp::Variables;
 use calls::op::{Declared, GraphOp, Op, Side, Space, Work};
 use calls::order::{self, Blocking, Clock, Order, Placement, Residence, Stamp};
-use calls::{CallIndex, Handle, KernelId, Status, ThreadId};
+use calls::{CallIndex, Handle, Status, ThreadId};
 use format::Call;
+use launches::Launches;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -28,11 +32,11 @@ pub struct Model {
     /// The `requires` bits that the program has declared.
     pub requirements: u64,
     pub revision: Revision,
-    /// The kernels of each graph that has been launched, with their nodes.
-    graph_kernels: PerGraph<Vec<(KernelId, Arc<Call>)>>,
     /// Each thread's latest OpenMP call, and which run of its region that is, from 1.
     constructs: FxHashMap<ThreadId, (Call, u64)>,
-    launches: FxHashMap<KernelId, u64>,
+    launches: Launches,
+    /// How many allocations each thread has asked for.
+    asked: FxHashMap<ThreadId, u32>,
     /// The waits that have started and not yet returned, by their ends.
     waits: BTreeMap<(u64, CallIndex), Clock>,
     /// For each lane, when some of its unfinished work was queued, by position.
@@ -42,28 +46,29 @@ pub struct Model {
     primaries: FxHashMap<i32, Handle>,
 }
 
-/// One launch of a kernel, directly or from a graph.
-#[derive(Clone, Debug)]
-pub struct KernelRun {
-    pub kernel: KernelId,
-    /// It is this kernel's `launch`th, from 1.
-    pub launch: u64,
-    /// For a launch from a graph, the call that put the kernel there.
-    pub node: Option<Arc<Call>>,
-}
-
 /// What one call did.
 pub struct Step<'a> {
     pub op: Op<'a>,
     pub placement: Placement,
     /// The unfinished work that the call waits for.
     pub awaited: Option<Clock>,
+    /// [`Model::skim`] leaves this empty.
     pub kernels: Vec<KernelRun>,
 }
 
 impl Model {
     /// Applies the next call. A call that never returned is taken to have done what it was asked.
     pub fn step<'a>(&mut self, call: &'a Call) -> Step<'a> {
+        let mut step = self.skim(call);
+        if let Placement::Queued(stamp) = step.placement {
+            self.note_age(stamp, call.start_ns);
+            step.kernels = self.count_launches(&step.op).list();
+        }
+        step
+    }
+
+    /// In place of [`step`](Self::step), for a reader that needs neither the numbers of launches nor the age of work.
+    pub fn skim<'a>(&mut self, call: &'a Call) -> Step<'a> {
         self.catch_up(call.start_ns);
         let (view, thread) = (call.view(), call.thread);
         let mut step = Step { op: view.op(), placement: Placement::Nowhere, awaited: None, kernels: Vec::new() };
@@ -71,6 +76,10 @@ impl Model {
         let mut blocking = Blocking::No;
         match &step.op {
             Op::None if call.body.notes.is_empty() => return step,
+            Op::Alloc { .. } => {
+                let asked = self.asked.entry(thread).or_default();
+                *asked = asked.saturating_add(1);
+            }
             Op::Wait(scope) => step.awaited = Some(self.order.awaited(thread, view.stream(), *scope)),
             Op::Enqueue(work @ (Work::Copy(_) | Work::Fill(_))) => {
                 blocking = order::blocking(view, work, |side| self.residence(call, side));
@@ -91,12 +100,10 @@ impl Model {
         let ends_context = matches!(step.op, Op::DestroyContext(_) | Op::ReleasePrimary { .. });
         let changes = matches!(step.op, Op::Graph(_) | Op::Alloc { .. } | Op::Free(_) | Op::Release { .. });
         self.revision.0 += u64::from(changes || ends_context || matches!(step.placement, Placement::Captured(_)));
-        if let Placement::Queued(stamp) = step.placement {
-            self.note_age(stamp, call.start_ns);
-            if let Some(awaited) = step.awaited.as_mut().filter(|_| blocking == Blocking::UntilFinished) {
-                awaited.add(stamp);
-            }
-            step.kernels = self.count_launches(&step.op);
+        if let (Placement::Queued(stamp), Some(awaited)) = (step.placement, &mut step.awaited)
+            && blocking == Blocking::UntilFinished
+        {
+            awaited.add(stamp);
         }
         if let Some((awaited, end_ns)) = step.awaited.as_ref().zip(call.end_ns) {
             self.waits.insert((end_ns, call.index), awaited.clone());
@@ -154,12 +161,12 @@ impl Model {
     }
 
     fn apply_to_memory(&mut self, call: &Call, step: &Step) {
-        let context = self.order.context(call.thread);
-        let made = |space, region: calls::Region| Allocation {
+        let made = |space, region: calls::Region, nth| Allocation {
             range: region.span(),
             space,
-            context,
+            context: self.order.context(call.thread),
             made_by: call.index,
+            nth,
             freed_by: None,
         };
         let mut end_context = |gone: Handle| {
@@ -178,9 +185,11 @@ impl Model {
             }
             Op::RetainPrimary { context, device } => self.add_primary(context, device),
             Op::CreateContext { context, device } => _ = self.devices.insert(context, device),
-            Op::Alloc { space, region } if call.succeeded() => self.allocations.insert(made(space, region)),
+            Op::Alloc { space, region } if call.succeeded() => {
+                self.allocations.insert(made(space, region, self.asked[&call.thread]))
+            }
             Op::Graph(GraphOp::AddNode { work: Work::Alloc(region), .. }) => {
-                self.allocations.insert(made(Space::Pool, region))
+                self.allocations.insert(made(Space::Pool, region, 0))
             }
             // A captured free runs with its graph, whose next launch allocates the same addresses again.
             Op::Free(_) if matches!(step.placement, Placement::Captured(_)) => {}
@@ -203,24 +212,5 @@ impl Model {
     fn add_primary(&mut self, context: Handle, device: i32) {
         self.devices.insert(context, device);
         self.primaries.insert(device, context);
-    }
-
-    fn count_launches(&mut self, op: &Op) -> Vec<KernelRun> {
-        let mut count = |kernel, node| {
-            let launch = *self.launches.entry(kernel).and_modify(|count| *count += 1).or_insert(1);
-            KernelRun { kernel, launch, node }
-        };
-        match *op {
-            Op::Enqueue(Work::Kernel(launch)) => vec![count(launch.kernel, None)],
-            Op::Enqueue(Work::Graph(graph)) => {
-                let kernels = self.graph_kernels.get(self.revision, graph, || {
-                    let mut kernels = Vec::new();
-                    self.graphs.visit(graph, |node| kernels.extend(kernel_of(node).map(|id| (id, node.clone()))));
-                    kernels
-                });
-                kernels.iter().map(|(kernel, node)| count(*kernel, Some(node.clone()))).collect()
-            }
-            _ => Vec::new(),
-        }
     }
 }

@@ -22,7 +22,7 @@ impl Model {
             construct.iter().for_each(|construct| self.variables.apply(action, construct, call.index));
             let run = construct
                 .and_then(|construct| construct.region)
-                .map_or(0, |region| *self.launches.entry(region.kernel).and_modify(|runs| *runs += 1).or_insert(1));
+                .map_or(0, |region| self.launches.add(region.kernel, 1) + 1);
             self.constructs.insert(call.thread, (call.clone(), run));
             return;
         }

@@ -37,6 +37,25 @@ fn a_pointer_differs_by_its_place_in_its_allocation() {
 }
 
 #[test]
+fn a_call_that_repeats_means_something_new_once_its_memory_or_its_stream_has_changed() {
+    // The runs make the same calls but for the address or the handle that comes back, which is not compared.
+    let run = |address: u64, handle: u64| {
+        let mut script = Script::started();
+        let (kernel, stream) = (script.kernel("k", &[8]), script.make("cuStreamCreate", 0x50, &[1]));
+        let buffer = script.make("cuMemAlloc_v2", 1 << 40, &[4096]);
+        script.launch(kernel, stream, &[buffer]);
+        script.make("cuMemAlloc_v2", address, &[4096]);
+        script.launch(kernel, stream, &[buffer]);
+        script.make("cuStreamCreate", handle, &[1]);
+        script.launch(kernel, stream, &[buffer]);
+        script.pass()
+    };
+    let changes = |bad: Trace| diff(&run(2 << 40, 0x60), &bad).unwrap().divergence.unwrap().changes;
+    assert_eq!(changes(run(1 << 40, 0x60)), [change("argument 0", "byte 0 of allocation 1", "byte 0 of allocation 2")]);
+    assert_eq!(changes(run(2 << 40, 0x50)), [change("hStream", "stream 1", "stream 2")]);
+}
+
+#[test]
 fn what_either_trace_lacks_is_not_compared() {
     let run = |no_data: bool, value: u64, offset: u64| {
         let mut script = Script::started();

@@ -26,6 +26,37 @@ fn a_long_queue_keeps_both_its_ends() {
 }
 
 #[test]
+fn launches_from_graphs_are_numbered_with_the_others() {
+    let mut script = Script::started();
+    let (stream, twice, once) = (script.stream(), script.kernel("twice", &[]), script.kernel("once", &[]));
+    capture(&mut script, stream, |script| [once, twice, twice].map(|kernel| script.launch(kernel, stream, &[])));
+    script.launch(twice, stream, &[]);
+    script.call("cuGraphLaunch", &[0xee, stream]);
+    script.sync();
+    script.call("cuGraphLaunch", &[0xee, stream]);
+    script.launch(twice, stream, &[]);
+    says(&finds(&script.fault(), &["fault"])[0], &["launch 2 of once", "launches 4 to 6 of twice"]);
+}
+
+#[test]
+fn a_hang_follows_an_event_that_many_later_ones_have_overtaken() {
+    let mut script = Script::started();
+    let (stuck, healthy, waiting, kernel) =
+        (script.stream(), script.stream(), script.stream(), script.kernel("k", &[]));
+    script.launch(kernel, stuck, &[]);
+    script.call("cuEventRecord", &[0xe0, stuck]);
+    for event in 0x1000..0x1100 {
+        script.launch(kernel, healthy, &[]);
+        script.call("cuEventRecord", &[event, healthy]);
+        script.call("cuEventSynchronize", &[event]);
+    }
+    script.call("cuStreamWaitEvent", &[waiting, 0xe0, 0]);
+    script.call("cuStreamSynchronize", &[waiting]);
+    script.hangs();
+    says(&finds(&script.hang(), &["hang"])[0], &[&format!("stream {waiting:#x} waits for stream {stuck:#x}")]);
+}
+
+#[test]
 fn under_mps_a_fault_may_be_another_clients() {
     let run = |mps| {
         let mut script = Script::started();

@@ -34,6 +34,16 @@ mod prelude {
         phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}"));
     }
 
+    /// Captures what `work` queues in a stream, and instantiates it as 0xee.
+    pub fn capture<T>(script: &mut Script, stream: u64, work: impl FnOnce(&mut Script) -> T) -> T {
+        script.call("cuStreamBeginCapture_v2", &[stream, 0]);
+        let made = work(script);
+        let out = script.point(&0xdd_u64.to_le_bytes());
+        script.call("cuStreamEndCapture", &[stream, out]);
+        script.make("cuGraphInstantiateWithFlags", 0xee, &[0xdd, 0]);
+        made
+    }
+
     pub fn named(finding: &Finding) -> Vec<u64> {
         finding.calls.iter().map(|call| call.0).collect()
     }

@@ -72,12 +72,11 @@ fn a_stale_word_in_a_large_struct_counts_only_behind_a_fault() {
 /// Captures one launch that is given the memory that `memory` returns, and instantiates it as 0xee.
 fn graph(script: &mut Script, memory: impl FnOnce(&mut Script, u64) -> u64) -> (u64, u64) {
     let (stream, kernel) = (script.stream(), script.kernel("k", &[8]));
-    script.call("cuStreamBeginCapture_v2", &[stream, 0]);
-    let memory = memory(script, stream);
-    script.launch(kernel, stream, &[memory]);
-    let out = script.point(&0xdd_u64.to_le_bytes());
-    script.call("cuStreamEndCapture", &[stream, out]);
-    script.make("cuGraphInstantiateWithFlags", 0xee, &[0xdd, 0]);
+    let memory = capture(script, stream, |script| {
+        let memory = memory(script, stream);
+        script.launch(kernel, stream, &[memory]);
+        memory
+    });
     (stream, memory)
 }
 
@@ -171,6 +170,20 @@ fn a_reset_and_an_unload_take_their_handles_along() {
     let found = finds(&script.end(Ending::Exited(1)), &["destroyed-handle", "destroyed-handle"]);
     says(&found[0], &["uses function", "cuModuleUnload"]);
     says(&found[1], &["uses stream", "cuDevicePrimaryCtxReset"]);
+}
+
+#[test]
+fn a_stream_that_came_back_in_another_context_outlives_a_reset_of_the_first() {
+    for (context, kinds) in [(CONTEXT, &["destroyed-handle"][..]), (CONTEXT + 1, &[])] {
+        let mut script = Script::started();
+        let stream = script.stream();
+        script.call("cuStreamDestroy_v2", &[stream]);
+        script.call("cuCtxSetCurrent", &[context]);
+        script.make("cuStreamCreate", stream, &[1]);
+        script.call("cuDevicePrimaryCtxReset_v2", &[0]);
+        script.call("cuStreamSynchronize", &[stream]);
+        finds(&script.pass(), kinds);
+    }
 }
 
 #[test]

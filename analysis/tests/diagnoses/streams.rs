@@ -92,6 +92,34 @@ fn a_memset_and_a_kernel_race_unless_something_orders_them() {
 }
 
 #[test]
+fn the_latest_launch_of_a_graph_races_with_another_stream_until_it_is_waited_for() {
+    for (launches, waits) in [(1, false), (1, true), (1500, false), (1500, true)] {
+        let mut script = Script::started();
+        let (first, second, buffer, kernel) =
+            (script.stream(), script.stream(), script.device_memory(4096), script.kernel("sum", &[8]));
+        capture(&mut script, first, |script| script.launch(kernel, first, &[buffer]));
+        (0..launches).for_each(|_| _ = script.call("cuGraphLaunch", &[0xee, first]));
+        let latest = script.last();
+        waits.then(|| script.call("cuStreamSynchronize", &[first]));
+        script.call("cuMemsetD8Async", &[buffer, 0, 4096, second]);
+        for finding in finds(&script.pass(), if waits { &[] } else { &["unordered-streams"] }) {
+            says(&finding, &[&format!("sum (call {latest}) is given it")]);
+        }
+    }
+}
+
+#[test]
+fn a_graph_races_with_what_another_stream_has_not_finished() {
+    let mut script = Script::started();
+    let (first, second, buffer, kernel) =
+        (script.stream(), script.stream(), script.device_memory(4096), script.kernel("sum", &[8]));
+    capture(&mut script, first, |script| script.launch(kernel, first, &[buffer]));
+    script.call("cuMemsetD8Async", &[buffer, 0, 4096, second]);
+    let launch = script.call("cuGraphLaunch", &[0xee, first]);
+    says(&finds(&script.pass(), &["unordered-streams"])[0], &[&format!("and sum (call {launch}) is given it")]);
+}
+
+#[test]
 fn a_kernel_may_work_on_another_part_of_the_buffer() {
     finds(&clear_then_launch(2048, |_, _, _| {}).pass(), &[]);
     finds(&clear_then_launch(2048, |_, _, _| {}).fault(), &["fault", "unordered-streams?"]);

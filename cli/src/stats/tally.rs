@@ -1,7 +1,7 @@
 //! Adds up a trace in one pass.
 
 use analysis::activity::Activity;
-use analysis::{Model, PerGraph};
+use analysis::{Model, Revision};
 use calls::op::{self, Op};
 use calls::order::Placement;
 use format::{Error, Timings, Trace};
@@ -62,6 +62,9 @@ impl Row {
 struct Work {
     positions: FxHashMap<Activity, usize>,
     rows: Vec<Row>,
+    /// The nodes of each graph as of `revision`, and how many of its launches are not yet in the rows.
+    graphs: FxHashMap<calls::Handle, (Vec<Entry>, u64)>,
+    revision: Revision,
 }
 
 /// The position of a row, and the bytes of a transfer.
@@ -75,13 +78,29 @@ impl Work {
         (position, bytes)
     }
 
-    fn nodes(&mut self, model: &Model, graph: calls::Handle) -> Vec<Entry> {
+    /// A graph is timed as a whole, so its nodes are only counted.
+    fn launch(&mut self, model: &Model, graph: calls::Handle) {
+        if std::mem::replace(&mut self.revision, model.revision) != model.revision {
+            self.count_nodes();
+        }
+        if let Some((_, launches)) = self.graphs.get_mut(&graph) {
+            return *launches += 1;
+        }
         let mut entries = Vec::new();
         model.graphs.visit(graph, |node| match Activity::of(node, &node.view().op(), model) {
             Activity::Graph => {}
             activity => entries.push(self.entry(activity)),
         });
-        entries
+        self.graphs.insert(graph, (entries, 1));
+    }
+
+    fn count_nodes(&mut self) {
+        for (_, (entries, count)) in self.graphs.drain() {
+            for (position, bytes) in entries {
+                let bytes = bytes.map(|bytes| bytes.saturating_mul(count));
+                self.rows[position].add(&Row { count, bytes, ..Row::default() });
+            }
+        }
     }
 
     fn add(&mut self, (position, bytes): Entry, ns: Option<u64>) {
@@ -93,10 +112,10 @@ impl Stats {
     pub fn read(trace: &Trace, timings: Option<&Timings>) -> Result<Stats, Error> {
         let mut model = Model::default();
         let mut calls: FxHashMap<calls::CallId, Row> = FxHashMap::default();
-        let (mut work, mut graphs) = (Work::default(), PerGraph::default());
+        let mut work = Work::default();
         for call in trace.calls() {
             let call = call?;
-            let (step, host_ns) = (model.step(&call), call.end_ns.map(|end_ns| end_ns - call.start_ns));
+            let (step, host_ns) = (model.skim(&call), call.end_ns.map(|end_ns| end_ns - call.start_ns));
             calls.entry(call.row.id).or_default().add(&Row::one(host_ns));
             if call.view().action().is_some() {
                 let entry = work.entry(Activity::of(&call, &step.op, &model));
@@ -104,15 +123,18 @@ impl Stats {
             } else if let Placement::Queued(_) = step.placement {
                 let device_ns =
                     |timings: &Timings| timings.get(call.index).map(|ran| ran.end.saturating_sub(ran.start));
-                let entry = work.entry(Activity::of(&call, &step.op, &model));
+                let entry = work.entry(match step.op {
+                    // Reading its grid would take longer than all the rest.
+                    Op::Enqueue(op::Work::Kernel(launch)) => Activity::Kernel { kernel: launch.kernel, shape: None },
+                    _ => Activity::of(&call, &step.op, &model),
+                });
                 work.add(entry, timings.map_or(host_ns, device_ns));
-                // A graph is timed as a whole, so its nodes are only counted.
                 if let Op::Enqueue(op::Work::Graph(graph)) = step.op {
-                    let nodes = graphs.get(model.revision, graph, || work.nodes(&model, graph));
-                    nodes.iter().for_each(|&node| work.add(node, None));
+                    work.launch(&model, graph);
                 }
             }
         }
+        work.count_nodes();
         for (&id, &count) in &trace.counted {
             calls.entry(id).or_default().add(&Row { count, ..Row::default() });
         }

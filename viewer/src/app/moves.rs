@@ -126,7 +126,7 @@ impl App {
     /// Every lane of every run, in the order of the screen.
     pub(crate) fn lanes(&self) -> impl Iterator<Item = (usize, Track, &Lane)> {
         let runs = self.runs.iter().enumerate();
-        runs.flat_map(|(number, run)| run.index().lanes.iter().map(move |(&track, lane)| (number, track, lane)))
+        runs.flat_map(|(number, run)| run.index().lanes.iter().map(move |(track, lane)| (number, track, lane)))
     }
 
     /// The moment that the user is looking at.

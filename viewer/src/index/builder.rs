@@ -1,7 +1,7 @@
 //! Fills an index a block at a time.
 
 use super::labels::{Interner, Key};
-use super::{Index, Lane, Slot, Track};
+use super::{Index, Slot, Track};
 use crate::history;
 use analysis::activity::{self, Activity};
 use analysis::{Model, Step};
@@ -21,7 +21,7 @@ pub struct Builder {
     next_block: usize,
     model: Model,
     interner: Interner,
-    /// What each stream's latest work had to follow, so that only what is new is stored.
+    /// What each stream's latest work had to follow, if anything, so that only what is new is stored.
     followed: FxHashMap<calls::order::Lane, Clock>,
     /// The timings that are still to come, last first, so that they give way as the index grows.
     timings: Vec<(CallIndex, u64, u64)>,
@@ -40,6 +40,14 @@ impl Builder {
         self.next_block < trace.blocks().len()
     }
 
+    pub fn lane_name(&self, trace: &Trace, track: Track) -> String {
+        match track {
+            Track::Host { thread, driver: true } => activity::thread_name(trace, thread),
+            Track::Host { thread, driver: false } => format!("t{thread} OpenMP"),
+            Track::Stream(lane) => activity::stream_name(&self.model.order, lane),
+        }
+    }
+
     /// Adds the next block, if there is one.
     pub fn advance(&mut self, trace: &Trace) -> Result<(), Error> {
         let Some(block) = trace.blocks().get(self.next_block) else { return Ok(()) };
@@ -50,16 +58,16 @@ impl Builder {
         self.next_block += 1;
         let mut known = FxHashMap::default();
         for call in &calls {
-            let step = self.model.step(call);
+            let step = self.model.skim(call);
             let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
             let lane = stamp.map(|stamp| stamp.lane);
             let captured = matches!((step.placement, &step.op), (Placement::Captured(_), Op::Enqueue(_)));
             // The same call can launch other nodes each time.
             let revision = matches!(step.op, Op::Enqueue(Work::Graph(_))).then_some(self.model.revision);
-            let id = *known
-                .entry((Arc::as_ptr(&call.body), call.thread, lane, captured, revision))
-                .or_insert_with(|| self.label(trace, call, &step.op, lane, captured));
-            let slot = self.push(trace, call, id);
+            let mut label = || self.label(trace, call, &step.op, lane, captured);
+            let key = (Arc::as_ptr(&call.body), call.thread, lane, captured, revision);
+            let id = if Arc::strong_count(&call.body) > 1 { *known.entry(key).or_insert_with(label) } else { label() };
+            let slot = self.push(call, id);
             self.note_waits(slot, call, &step, stamp);
             self.index.memory.follow(slot, call, &step.op, &self.model.allocations);
             if self.model.construct(call).is_some() {
@@ -98,7 +106,7 @@ impl Builder {
             if !label.is_trouble() {
                 index.troubles.retain(|&other| other != slot);
                 for track in [label.host()].into_iter().chain(label.stream()) {
-                    let lane = index.lanes.entry(track).or_default();
+                    let lane = index.lanes.entry(track);
                     lane.troubles.retain(|&position| lane.slots[position as usize] != slot);
                 }
             }
@@ -127,7 +135,7 @@ impl Builder {
         self.interner.label(&mut self.index.labels, look, call.thread, lane)
     }
 
-    fn push(&mut self, trace: &Trace, call: &Call, id: u32) -> Slot {
+    fn push(&mut self, call: &Call, id: u32) -> Slot {
         let index = &mut self.index;
         let slot = Slot(index.len());
         let continues =
@@ -147,12 +155,7 @@ impl Builder {
         label.count += 1;
         index.troubles.extend(label.is_trouble().then_some(slot));
         for track in [label.host()].into_iter().chain(label.stream()) {
-            let name = || match track {
-                Track::Host { thread, driver: true } => activity::thread_name(trace, thread),
-                Track::Host { thread, driver: false } => format!("t{thread} OpenMP"),
-                Track::Stream(lane) => activity::stream_name(&self.model.order, lane),
-            };
-            let lane = index.lanes.entry(track).or_insert_with(|| Lane { name: name(), ..Lane::default() });
+            let lane = index.lanes.entry(track);
             lane.troubles.extend(label.is_trouble().then_some(lane.slots.len() as u32));
             lane.slots.push(slot);
             if index.timed && matches!(track, Track::Stream(_)) {
@@ -183,10 +186,12 @@ impl Builder {
         } else if call.end_ns.is_none() && queued.is_none() && may_wait_for_device(&step.op) {
             order.unfinished(Some(order.context(call.thread))).stamps().iter().for_each(add);
         } else if let Some(own) = queued.filter(|_| order.lanes().len() > 1) {
-            let (ahead, followed) =
-                (order.ahead(call.thread, call.view().stream()), self.followed.entry(own.lane).or_default());
+            let ahead = order.ahead(call.thread, call.view().stream());
+            let followed = self.followed.remove(&own.lane).unwrap_or_default();
             ahead.stamps().iter().filter(|stamp| !is_own(stamp) && !followed.covers(**stamp)).for_each(&mut add);
-            *followed = ahead;
+            if !ahead.stamps().iter().all(|stamp| is_own(&stamp)) {
+                self.followed.insert(own.lane, ahead);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Track;
 use analysis::activity::{self, Activity};
+use calls::near::NearMap;
 use calls::op::Verb;
 use calls::order::Lane;
 use calls::{CallId, CallIndex, Row, Status, ThreadId};
@@ -62,8 +63,8 @@ pub struct Look {
 #[derive(Default)]
 pub(super) struct Interner {
     looks: FxHashMap<Key, Arc<Look>>,
-    /// By the address of the look. Each thread and stream has its own small table, which stays in the cache.
-    ids: FxHashMap<(ThreadId, Option<Lane>), FxHashMap<usize, u32>>,
+    /// By the address of the look.
+    ids: NearMap<(usize, ThreadId, Option<Lane>), u32>,
     names: FxHashMap<Activity, (Arc<str>, Arc<str>)>,
 }
 
@@ -109,7 +110,7 @@ impl Label {
 impl Interner {
     /// The position of a label, which is added if it is new.
     pub fn label(&mut self, labels: &mut Vec<Label>, look: Arc<Look>, thread: ThreadId, lane: Option<Lane>) -> u32 {
-        *self.ids.entry((thread, lane)).or_default().entry(Arc::as_ptr(&look).addr()).or_insert_with(|| {
+        *self.ids.entry((Arc::as_ptr(&look).addr(), thread, lane)).or_insert_with(|| {
             labels.push(Label { look, thread, lane, count: 0 });
             labels.len() as u32 - 1
         })

@@ -1,7 +1,8 @@
-//! One row of the timeline.
+//! The rows of the timeline.
 
 use super::{Index, Slot};
 use calls::ThreadId;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// What a lane shows. Lanes are drawn in this order.
@@ -18,13 +19,50 @@ pub enum Track {
 /// Calls or their work, in the order of time. A *position* counts within one lane.
 #[derive(Default)]
 pub struct Lane {
-    pub name: String,
     pub slots: Vec<Slot>,
     /// The positions of the calls that failed or have not returned.
     pub troubles: Vec<u32>,
     /// Times on the device, or empty. A duration that was not measured is NaN.
     pub(super) starts_ns: Vec<u64>,
     pub(super) durations_ns: Vec<f32>,
+}
+
+/// The lanes that have calls.
+#[derive(Default)]
+pub struct Lanes {
+    hosts: BTreeMap<Track, Lane>,
+    /// By their numbers, since a program can have very many. Those that never had work are empty.
+    streams: Vec<Lane>,
+}
+
+impl Lanes {
+    pub fn get(&self, track: &Track) -> Option<&Lane> {
+        match track {
+            Track::Stream(lane) => self.streams.get(lane.0 as usize).filter(|lane| !lane.slots.is_empty()),
+            host => self.hosts.get(host),
+        }
+    }
+
+    /// In the order of the screen.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Track, &Lane)> {
+        let streams = self.streams.iter().enumerate().filter(|(_, lane)| !lane.slots.is_empty());
+        let streams = streams.map(|(number, lane)| (Track::Stream(calls::order::Lane(number as u32)), lane));
+        self.hosts.iter().map(|(&track, lane)| (track, lane)).chain(streams)
+    }
+
+    pub(super) fn entry(&mut self, track: Track) -> &mut Lane {
+        let Track::Stream(lane) = track else { return self.hosts.entry(track).or_default() };
+        self.streams.resize_with(self.streams.len().max(lane.0 as usize + 1), Lane::default);
+        &mut self.streams[lane.0 as usize]
+    }
+}
+
+impl std::ops::Index<&Track> for Lanes {
+    type Output = Lane;
+
+    fn index(&self, track: &Track) -> &Lane {
+        self.get(track).expect("the track has calls")
+    }
 }
 
 impl Lane {

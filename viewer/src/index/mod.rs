@@ -8,11 +8,10 @@ mod places;
 
 pub use builder::Builder;
 pub use labels::{Kind, Label};
-pub use lane::{Lane, Track};
+pub use lane::{Lane, Lanes, Track};
 pub use memory::{Lifetime, Memory};
 
 use calls::CallIndex;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A call's place in an index. It differs from its [`CallIndex`] where calls were dropped or are not read yet.
@@ -42,7 +41,7 @@ pub struct Index {
     /// A call, and work in a stream that it waits for, in the order of the calls.
     waits: Vec<(Slot, Slot)>,
     pub labels: Vec<Label>,
-    pub lanes: BTreeMap<Track, Lane>,
+    pub lanes: Lanes,
     pub memory: Memory,
     /// The calls that failed or have not returned.
     pub troubles: Vec<Slot>,

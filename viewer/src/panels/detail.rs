@@ -240,7 +240,7 @@ impl Detail<'_> {
                 index.ran(slot).map(|ran| format!(", ran for {} in a replay", text::duration(ran.end - ran.start)));
             self.field(
                 "queued in",
-                [span(&index.lanes[&stream].name, theme::PLAIN), span(ran.unwrap_or_default(), theme::PLAIN)],
+                [span(app.run().lane_name(stream), theme::PLAIN), span(ran.unwrap_or_default(), theme::PLAIN)],
                 None,
             );
         } else if index.label(slot).key.captured {
@@ -250,13 +250,13 @@ impl Detail<'_> {
         let verb = if index.label(slot).stream().is_some() { "follows" } else { "waits for" };
         let awaited = (0..).zip(awaited).map(|(position, work)| (if position == 0 { verb } else { "" }, work));
         let has_streams =
-            index.lanes.keys().rev().take(2).filter(|track| matches!(track, Track::Stream(_))).count() > 1;
+            index.lanes.iter().rev().take(2).filter(|(track, _)| matches!(track, Track::Stream(_))).count() > 1;
         for (label, other) in awaited.chain(index.waiter(slot).map(|waiter| ("holds up", waiter))) {
             let stream = index
                 .label(other)
                 .stream()
                 .filter(|_| has_streams)
-                .map(|stream| format!(", {}", index.lanes[&stream].name));
+                .map(|stream| format!(", {}", app.run().lane_name(stream)));
             let place = format!(" (call {}{})", index.call_index(other), stream.unwrap_or_default());
             let pieces = [span(index.label(other).work_name(), theme::WARNING), span(place, theme::FAINT)];
             self.field(label, pieces, Some(Target::Link(app.spot(other))));

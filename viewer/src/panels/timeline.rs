@@ -12,10 +12,10 @@ use super::prose::{heading, put, span};
 use super::{axis, memory, take_top, theme};
 use crate::app::{App, Target};
 use crate::index::{Lane, Slot, Track};
+use calls::near::NearSet;
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use std::collections::BTreeSet;
 
 /// The rows that each part gets.
 struct Heights {
@@ -39,17 +39,20 @@ impl Heights {
 /// Takes the rows that it needs from the top of the area, and returns how many.
 pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
     let (top, all) = (area.y, app.lanes().count());
-    let awaited = app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default();
+    let mut awaited = app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default();
     let heights = Heights::share(area.height - 2, all, app.index().memory.peak_bytes > 0);
     let lanes = without_idle(app, &awaited, all - heights.lanes_shown);
     let current = app.track().map(|track| (app.selected.run, track));
     let first = first_lane(app, &lanes, heights.lanes_shown);
     app.screen.first_lane = first;
     let shown = &lanes[first..first + heights.lanes_shown];
+    // A wait can cover very many streams, and each lane in sight looks through all that is left here.
+    let is_shown = |track| shown.binary_search(&(app.selected.run, track)).is_ok();
+    awaited.retain(|&slot| app.index().label(slot).stream().is_some_and(is_shown));
 
     let name = |&(run, track): &(usize, Track)| {
-        let own = &app.runs[run].index().lanes[&track].name;
-        if app.runs.len() > 1 { format!("{} {own}", app.runs[run].tag(run)) } else { own.clone() }
+        let own = app.runs[run].lane_name(track);
+        if app.runs.len() > 1 { format!("{} {own}", app.runs[run].tag(run)) } else { own }
     };
     let names: Vec<String> = shown.iter().map(name).collect();
     let gutter = (area.width / 6).clamp(14, 22);
@@ -112,7 +115,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
 /// Makes room by leaving out up to `most` lanes that have nothing in the window and nothing to do with the selection.
 fn without_idle(app: &App, awaited: &[Slot], mut most: usize) -> Vec<(usize, Track)> {
     let labels = app.slot().into_iter().chain(awaited.iter().copied()).map(|slot| app.index().label(slot));
-    let involved: BTreeSet<Track> = labels.flat_map(|label| label.stream().into_iter().chain([label.host()])).collect();
+    let involved: NearSet<Track> = labels.flat_map(|label| label.stream().into_iter().chain([label.host()])).collect();
     let is_idle = |number: usize, track: Track, lane: &Lane| {
         let (run, index) = (&app.runs[number], app.runs[number].index());
         let last = lane.count_before(index, app.window.end_ns().saturating_sub(run.offset_ns)).checked_sub(1);

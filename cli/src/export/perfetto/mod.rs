@@ -72,10 +72,12 @@ fn track(uuid: u64, name: String) -> TrackDescriptor {
 
 impl Exporter<'_> {
     fn call(&mut self, call: &Call, args: &str) -> io::Result<()> {
-        let step = self.model.step(call);
+        let step = self.model.skim(call);
         let (of_call, of_work) = self.calls.get(&Arc::as_ptr(&call.body)).copied().unwrap_or_else(|| {
             let captions = self.captions(call, args, Activity::of(call, &step.op, &self.model));
-            self.calls.insert(Arc::as_ptr(&call.body), captions);
+            if Arc::strong_count(&call.body) > 1 {
+                self.calls.insert(Arc::as_ptr(&call.body), captions);
+            }
             captions
         });
         let thread = THREADS + u64::from(call.thread.0) % THREADS;

@@ -1,9 +1,10 @@
 //! Writes Perfetto's packets, with each track and each string defined before its first use.
 
 use super::schema::{self, Interned, InternedData, TracePacket, TrackDescriptor, TrackEvent};
+use calls::near::NearSet;
 use format::text;
 use prost::Message;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
 /// Perfetto keeps each kind of string in a table of its own.
@@ -18,7 +19,7 @@ pub enum Table {
 pub struct Stream<'a> {
     out: &'a mut dyn Write,
     started: bool,
-    tracks: FxHashSet<u64>,
+    tracks: NearSet<u64>,
     tables: [FxHashMap<String, u64>; 4],
     last_id: u64,
     /// The strings that the next packet must define.
