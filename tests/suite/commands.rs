@@ -30,8 +30,8 @@ const COMMANDS: [(&str, &str); 6] = [
     ("export", "export bad.trace --format perfetto -o /dev/null"),
 ];
 
-/// The fastest of this many runs of a command counts. The viewer runs once.
-const RUNS: usize = 3;
+/// The median of this many runs counts. The fastest would favour short runs, which more often escape all noise.
+const RUNS: usize = 5;
 
 /// The viewer draws at least this often while it reads.
 const QUIET: Duration = Duration::from_millis(500);
@@ -48,63 +48,72 @@ pub fn run(filters: &[String]) -> Result<()> {
     println!("{:<12} {:<18} {few:>20} {many:>20} {:>6}", "trace", "command", "ratio");
     for shape in SHAPES.iter().filter(|shape| is_wanted(shape.name)) {
         let [few, many] = CALLS.map(|calls| one_process(shape, calls));
-        print(shape.name, &[few?, many?]);
+        all_commands(shape.name, &[few?, many?])?;
     }
     if is_wanted("ranks") {
         let [few, many] = CALLS.map(|calls| ranks(calls / CALLS_A_RANK));
-        print("ranks", &[few?, many?]);
+        let (sizes, files) = ([few?, many?], |folder: &Sandbox| folder.traces().join(" "));
+        measure("ranks", &sizes, |folder| command(folder, "explain", &format!("explain {}", files(folder))))?;
+        measure("ranks", &sizes, |folder| view(folder, &files(folder)))?;
     }
     if is_wanted("sample") {
-        let folder = sandbox()?;
-        ["good.trace", "bad.trace"].iter().try_for_each(|name| std::fs::write(folder.path(name), SAMPLE))?;
-        let others = ["doctor", "shim"].map(|name| command(&folder, name, name));
-        print("sample", &[[all_commands(&folder)?, others.into_iter().collect::<Result<_>>()?].concat()]);
+        let sizes = [sandbox()?];
+        ["good.trace", "bad.trace"].iter().try_for_each(|name| std::fs::write(sizes[0].path(name), SAMPLE))?;
+        all_commands("sample", &sizes)?;
+        for name in ["doctor", "shim"] {
+            measure("sample", &sizes, |folder| command(folder, name, name))?;
+        }
     }
     Ok(())
 }
 
-fn print(trace: &str, sizes: &[Vec<Row>]) {
-    for (position, &(name, first, _)) in sizes[0].iter().enumerate() {
+/// Prints the median of each row. The sizes take turns, so that a slow spell of the machine falls on all of them.
+fn measure(trace: &str, sizes: &[Sandbox], once: impl Fn(&Sandbox) -> Result<Vec<Row>>) -> Result<()> {
+    let rounds: Vec<Vec<Vec<Row>>> = (0..RUNS).map(|_| sizes.iter().map(&once).collect()).collect::<Result<_>>()?;
+    for (position, (name, ..)) in rounds[0][0].iter().enumerate() {
+        let median = |size: usize| {
+            let mut runs: Vec<Row> = rounds.iter().map(|round| round[size][position]).collect();
+            *runs.select_nth_unstable(RUNS / 2).1
+        };
+        let medians: Vec<Row> = (0..sizes.len()).map(median).collect();
         print!("{trace:<12} {name:<18}");
-        for (_, time, bytes) in sizes.iter().map(|rows| rows[position]) {
+        for (_, time, bytes) in &medians {
             print!(" {:>10} {:>9}", text::duration(time.as_nanos() as u64), bytes.map(text::size).unwrap_or_default());
         }
-        let ratio = sizes.get(1).map(|rows| format!(" {:>6.1}", rows[position].1.div_duration_f64(first)));
+        let ratio = medians.get(1).map(|many| format!(" {:>6.1}", many.1.div_duration_f64(medians[0].1)));
         println!("{}", ratio.unwrap_or_default());
     }
+    Ok(())
 }
 
-fn one_process(shape: &Shape, calls: u64) -> Result<Vec<Row>> {
+fn one_process(shape: &Shape, calls: u64) -> Result<Sandbox> {
     let folder = sandbox()?;
     shape.write(calls, 0, false).persist(folder.path("good.trace"))?;
     shape.write(calls, 0, true).persist(folder.path("bad.trace"))?;
-    all_commands(&folder)
+    Ok(folder)
 }
 
 /// A job whose last rank faults.
-fn ranks(count: u64) -> Result<Vec<Row>> {
+fn ranks(count: u64) -> Result<Sandbox> {
     let folder = sandbox()?;
     for rank in 0..count {
         SHAPES[0].write(CALLS_A_RANK, rank, rank + 1 == count).persist(folder.path(&format!("{rank}.trace")))?;
     }
-    let files = folder.traces().join(" ");
-    Ok([vec![command(&folder, "explain", &format!("explain {files}"))?], view(&folder, &files)?].concat())
+    Ok(folder)
 }
 
-fn all_commands(folder: &Sandbox) -> Result<Vec<Row>> {
-    let rows = COMMANDS.iter().map(|(name, words)| command(folder, name, words)).collect::<Result<_>>()?;
-    Ok([rows, view(folder, "bad.trace")?].concat())
-}
-
-fn command(folder: &Sandbox, name: &'static str, words: &str) -> Result<Row> {
-    let mut runs = Vec::new();
-    for _ in 0..RUNS {
-        forget_own_peak()?;
-        let start = Instant::now();
-        let bytes = peak_bytes(folder.tool(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
-        runs.push((name, start.elapsed(), Some(bytes.with_context(|| format!("offtrace {name}"))?)));
+fn all_commands(trace: &str, sizes: &[Sandbox]) -> Result<()> {
+    for (name, words) in COMMANDS {
+        measure(trace, sizes, |folder| command(folder, name, words))?;
     }
-    runs.into_iter().min().context("it never ran")
+    measure(trace, sizes, |folder| view(folder, "bad.trace"))
+}
+
+fn command(folder: &Sandbox, name: &'static str, words: &str) -> Result<Vec<Row>> {
+    forget_own_peak()?;
+    let start = Instant::now();
+    let bytes = peak_bytes(folder.tool(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    Ok(vec![(name, start.elapsed(), Some(bytes.with_context(|| format!("offtrace {name}"))?))])
 }
 
 /// Runs the viewer in a terminal of 200 by 50, which `script` provides.
