@@ -22,6 +22,9 @@ const WARPS: u32 = USER + 14;
 const LANES: u32 = USER + 15;
 const PARAMS: u32 = USER + 18;
 
+/// No table that is read here has shorter rows.
+const MIN_ROW: usize = 8;
+
 /// A kernel that was on the GPU when the dump was taken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Running {
@@ -61,39 +64,36 @@ struct Sighting {
 pub fn running(bytes: &[u8]) -> Option<Vec<Running>> {
     let dump = Dump::parse(bytes)?;
     let sightings = dump.sightings();
-    let grids: Vec<_> = dump.rows(GRIDS).collect();
-    let mut running = Vec::new();
-    for &(place, grid) in &grids {
+    let (mut in_grids, mut exited) = (BTreeMap::<u64, Vec<&Sighting>>::new(), Vec::new());
+    for sighting in &sightings {
+        match sighting.grid {
+            Some(id) => in_grids.entry(id).or_default().push(sighting),
+            None => exited.push(sighting),
+        }
+    }
+    let in_grids: BTreeMap<_, _> = in_grids.into_iter().filter_map(|(id, own)| Some((id, telling(&own)?))).collect();
+    // A warp that has already exited leaves only an address, which names its grid by the code that it is in.
+    let exited_in: BTreeMap<_, _> =
+        exited.iter().rev().filter_map(|&fault| Some((dump.function_at(fault.pc)?.1, fault))).collect();
+    let params: BTreeMap<_, _> =
+        dump.tables.iter().rev().filter(|table| table.kind == PARAMS).map(|table| (table.parent, table.data)).collect();
+
+    let (is_alone, mut running) = (dump.rows(GRIDS).count() == 1, Vec::new());
+    for (place, grid) in dump.rows(GRIDS) {
         let (image, kernel) = dump.function_at(number(grid, 24, 8)).unzip();
-        let kernel = kernel.unwrap_or_default();
-        // A warp that has already exited leaves only an address, which names its grid by the code that it is in.
-        let is_own = |sighting: &&Sighting| match sighting.grid {
-            Some(id) => id == number(grid, 0, 8),
-            None => grids.len() == 1 || dump.function_at(sighting.pc).is_some_and(|(_, name)| name == kernel),
-        };
-        let own: Vec<&Sighting> = sightings.iter().filter(is_own).collect();
-        let fault = own.iter().copied().find(|sighting| sighting.exception != 0);
-        let mut crowd = BTreeMap::new();
-        own.iter().for_each(|&sighting| crowd.entry(sighting.pc).or_insert((0, sighting)).0 += 1);
-        let chosen = fault.or(crowd.into_values().max_by_key(|&(count, _)| count).map(|(_, sighting)| sighting));
-        // An assertion stops inside the driver's own code, so the first caller with a line is what counts.
-        let pcs = chosen
-            .into_iter()
-            .flat_map(|at| [at.pc].into_iter().chain(at.callers.iter().map(|pc| pc.saturating_sub(1))));
-        let source =
-            pcs.into_iter().find_map(|pc| source_line(dump.function_at(pc).map(|found| found.0).or(image)?, pc));
-        let params = dump.tables.iter().find(|table| table.kind == PARAMS && table.parent == place);
-        let exception = fault.map(|fault| exception_name(fault.exception).to_owned());
+        let present = in_grids.get(&number(grid, 0, 8));
+        let gone = if is_alone { exited.first() } else { kernel.as_ref().and_then(|name| exited_in.get(name)) };
+        let fault = present.filter(|at| at.exception != 0).or(gone);
         running.push(Running {
-            kernel,
-            params: params.map(|table| table.data.to_vec()).unwrap_or_default(),
-            exception,
-            source,
+            kernel: kernel.unwrap_or_default(),
+            params: params.get(&place).map(|bytes| bytes.to_vec()).unwrap_or_default(),
+            exception: fault.map(|fault| exception_name(fault.exception).to_owned()),
+            source: fault.or(present).and_then(|at| dump.source(at, image)),
         });
     }
     // A grid whose last warp has exited is gone from the dump, but for the address of its fault.
-    if let Some(fault) =
-        sightings.iter().find(|at| at.exception != 0 && running.iter().all(|kernel| kernel.exception.is_none()))
+    if running.iter().all(|kernel| kernel.exception.is_none())
+        && let Some(fault) = sightings.iter().find(|at| at.exception != 0)
         && let Some((image, kernel)) = dump.function_at(fault.pc)
     {
         let exception = Some(exception_name(fault.exception).to_owned());
@@ -101,6 +101,14 @@ pub fn running(bytes: &[u8]) -> Option<Vec<Running>> {
     }
     running.sort_by_key(|kernel| kernel.exception.is_none());
     Some(running)
+}
+
+/// The first of a grid's threads that faulted, or else one that stood where most did.
+fn telling<'a>(threads: &[&'a Sighting]) -> Option<&'a Sighting> {
+    let mut crowd = BTreeMap::new();
+    threads.iter().for_each(|&thread| crowd.entry(thread.pc).or_insert((0, thread)).0 += 1);
+    let fault = threads.iter().copied().find(|thread| thread.exception != 0);
+    fault.or(crowd.into_values().max_by_key(|&(count, _)| count).map(|(_, thread)| thread))
 }
 
 impl<'a> Dump<'a> {
@@ -113,6 +121,10 @@ impl<'a> Dump<'a> {
             let (kind, entry) = (header.sh_type(order).0, header.sh_entsize(order) as usize);
             tables.push(Table { kind, index, parent, entry, data: header.data(order, bytes).ok()? });
         }
+        // Sections that share their bytes would let a small file have any number of rows.
+        if tables.iter().filter(|table| table.kind >= USER).map(|table| table.data.len()).sum::<usize>() > bytes.len() {
+            return None;
+        }
         let images = tables.iter().filter(|table| table.kind == RELOCATED_IMAGE);
         let images = images.filter_map(|table| object::File::parse(table.data).ok()).collect();
         tables.iter().any(|table| table.kind == MULTIPROCESSORS).then_some(Dump { tables, images })
@@ -120,7 +132,7 @@ impl<'a> Dump<'a> {
 
     /// Every row of every table of a kind, with its table's index and its own.
     fn rows(&self, kind: u32) -> impl Iterator<Item = ((usize, usize), &'a [u8])> {
-        let tables = self.tables.iter().filter(move |table| table.kind == kind && table.entry > 0);
+        let tables = self.tables.iter().filter(move |table| table.kind == kind && table.entry >= MIN_ROW);
         tables.flat_map(|table| {
             table.data.chunks_exact(table.entry).enumerate().map(|(row, data)| ((table.index, row), data))
         })
@@ -129,7 +141,7 @@ impl<'a> Dump<'a> {
     /// The row that a table belongs to, if that is of this kind.
     fn parent(&self, table: usize, kind: u32) -> Option<(usize, &'a [u8])> {
         let (index, row) = self.tables.get(table)?.parent;
-        let parent = self.tables.get(index).filter(|parent| parent.kind == kind && parent.entry > 0)?;
+        let parent = self.tables.get(index).filter(|parent| parent.kind == kind && parent.entry >= MIN_ROW)?;
         Some((index, parent.data.chunks_exact(parent.entry).nth(row)?))
     }
 
@@ -156,6 +168,12 @@ impl<'a> Dump<'a> {
             exception: number(row, 8, 4) as u32,
         });
         lanes.chain(exited).collect()
+    }
+
+    /// An assertion stops inside the driver's own code, so the first caller with a line is what counts.
+    fn source(&self, at: &Sighting, kernel_image: Option<&object::File<'a>>) -> Option<SourceLine> {
+        let mut pcs = [at.pc].into_iter().chain(at.callers.iter().map(|pc| pc.saturating_sub(1)));
+        pcs.find_map(|pc| source_line(self.function_at(pc).map(|found| found.0).or(kernel_image)?, pc))
     }
 
     /// The outermost function that holds `pc`, and its image.
