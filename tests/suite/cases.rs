@@ -1,6 +1,6 @@
 //! The programs with known bugs in `tests/gpu/cases`, and their corrected twins.
 
-use crate::{Check, packed, packed_names};
+use crate::{Check, library_path, packed, packed_names};
 use anyhow::{Context, Result, ensure};
 use offtrace_tests::{Sandbox, check, eventually, run};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ pub fn checks() -> Vec<Check> {
     }));
     checks.push(Check::new("case wild_write preloaded", preloaded));
     checks.push(Check::new("case lost_signal killed", killed).alone());
-    for name in packed_names("cases").into_iter().filter(|name| program(name).exists()) {
+    for name in names() {
         checks.push(Check::new(format!("twin {name}"), move |sandbox| {
             run(sandbox.recording("", program(&name)).arg("fixed"))?.succeeded()?;
             for mode in ["", "--placed"] {
@@ -77,6 +77,10 @@ pub fn checks() -> Vec<Check> {
         }));
     }
     checks
+}
+
+pub fn names() -> impl Iterator<Item = String> {
+    packed_names("cases").into_iter().filter(|name| program(name).exists())
 }
 
 pub fn program(name: &str) -> std::path::PathBuf {
@@ -111,8 +115,7 @@ pub fn blames(report: &Value, name: &str, outcome: &str, kernel: &str, launch: u
 fn preloaded(sandbox: &Sandbox) -> Result<String> {
     std::fs::copy(program("wild_write"), sandbox.path("wild_write"))?;
     let script = "LD_PRELOAD=libofftrace.so ./wild_write; rm wild_write";
-    let libraries = format!("{}:{}", packed("").display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
-    run(sandbox.command("sh").args(["-c", script]).env("LD_LIBRARY_PATH", libraries))?.succeeded()?;
+    run(sandbox.command("sh").args(["-c", script]).env("LD_LIBRARY_PATH", library_path("")))?.succeeded()?;
     let report = sandbox.replay("run.trace --runs 3")?;
     check(&report, json!({"recorded": "fault", "runs": 3, "failed": 3}))?;
     ensure!(report["culprit"]["stack"].to_string().contains("main"), "the stack lacks main: {report}");

@@ -1,7 +1,7 @@
 //! Rare failures: exposing them from passing runs, never inventing one, and tracing them to their launch.
 
-use crate::cases::{blames, program};
-use crate::{Check, packed, packed_names};
+use crate::cases::{blames, names, program};
+use crate::{Check, python};
 use anyhow::{Context, Result, ensure};
 use offtrace_tests::{Sandbox, check, run};
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub fn checks() -> Vec<Check> {
         };
         checks.push(Check::new(format!("chaos {name}"), body).alone());
     }
-    for name in packed_names("cases").into_iter().filter(|name| program(name).exists()) {
+    for name in names() {
         checks.push(Check::new(format!("calm {name}"), move |sandbox| {
             run(sandbox.recording("", program(&name)).arg("fixed"))?.succeeded()?;
             stays_clean(sandbox)
@@ -52,33 +52,8 @@ pub fn checks() -> Vec<Check> {
         })
         .alone(),
     );
-    checks.push(Check::new("bug device_assert", |sandbox| {
-        python(sandbox, "bugs/device_assert.py")?;
-        let report = sandbox.replay("run.trace")?;
-        check(&report, json!({"outcome": "fault", "error": "CUDA_ERROR_ASSERT", "culprit": {"launch": 5}}))?;
-        Ok(format!("launch 5 of {:.60}", report["culprit"]["kernel"].as_str().unwrap_or_default()))
-    }));
-    checks.push(Check::new("bug sanitize", |sandbox| {
-        run(&mut sandbox.recording("", program("wild_write")))?;
-        let report = sandbox.replay("run.trace --sanitize")?;
-        check(
-            &report,
-            json!({"outcome": "fault", "culprit": {"kernel": "scatter(float*, long)", "launch": 7, "line": 7}}),
-        )?;
-        Ok(report["culprit"]["exception"].to_string())
-    }));
-    checks.push(Check::new("bug locate", |sandbox| {
-        let said = run(&mut sandbox.recording("--locate", program("wild_write")))?.err;
-        ensure!(said.contains("scatter") && said.contains("wild_write.cu:7"), "record said: {said}");
-        check(&sandbox.replay("run.trace")?, json!({"recorded": "fault", "outcome": "fault"}))?;
-        Ok("record names wild_write.cu:7 by itself".into())
-    }));
     checks.push(Check::new("flaky teams_share_slot", flaky).alone());
     checks
-}
-
-pub fn python(sandbox: &Sandbox, script: &str) -> Result<()> {
-    run(sandbox.recording("", "python3").arg(packed(script))).map(drop)
 }
 
 fn exposed(sandbox: &Sandbox, cause: &[&str]) -> Result<(Value, String)> {

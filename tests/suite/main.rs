@@ -1,6 +1,7 @@
 //! The checks and benchmarks that need a GPU. `cargo xtask gpu-suite` packs this with all that it runs.
 
 mod bench;
+mod bugs;
 mod cases;
 mod chaos;
 mod commands;
@@ -94,6 +95,16 @@ fn sandbox() -> Result<Sandbox> {
     Sandbox::new(&packed("offtrace"))
 }
 
+/// Records a packed script.
+fn python(sandbox: &Sandbox, script: &str) -> Result<()> {
+    offtrace_tests::run(sandbox.recording("", "python3").arg(packed(script))).map(drop)
+}
+
+/// The library path with a packed folder in front.
+fn library_path(folder: &str) -> String {
+    format!("{}:{}", packed(folder).display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default())
+}
+
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     let is_wanted =
@@ -110,6 +121,7 @@ fn main() -> Result<ExitCode> {
         .chain(launchers::checks())
         .chain(openmp::checks())
         .chain(chaos::checks())
+        .chain(bugs::checks())
         .chain(shrink::checks())
         .chain(cases::checks())
         .filter(|check| is_wanted(&check.name));

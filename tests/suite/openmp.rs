@@ -1,7 +1,7 @@
 //! OpenMP offload to the GPU. The programs are recorded with the runtimes that were packed, and replayed without them.
 
 use crate::workloads::{replays_equal, seed};
-use crate::{Check, packed, packed_names};
+use crate::{Check, library_path, packed, packed_names};
 use anyhow::{Context, Result, ensure};
 use offtrace_tests::{Ran, Sandbox, check, run};
 use serde_json::json;
@@ -19,9 +19,7 @@ pub fn checks() -> Vec<Check> {
 
 /// Runs a program with the packed runtimes. libomptarget opens the driver under its unversioned name.
 fn with_runtime(mut command: Command, argument: &str) -> Result<Ran> {
-    let libraries =
-        format!("{}:{}", packed("openmp/lib").display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
-    run(command.arg(argument).env("LD_LIBRARY_PATH", libraries).env("OMP_TARGET_OFFLOAD", "mandatory"))
+    run(command.arg(argument).env("LD_LIBRARY_PATH", library_path("openmp/lib")).env("OMP_TARGET_OFFLOAD", "mandatory"))
 }
 
 fn record(sandbox: &Sandbox, name: &str, argument: &str) -> Result<Ran> {

@@ -1,8 +1,7 @@
 //! Failing traces shrink, and their exports fail without offtrace.
 
-use crate::Check;
 use crate::cases::program;
-use crate::chaos::python;
+use crate::{Check, python};
 use anyhow::{Result, ensure};
 use offtrace_tests::{Sandbox, check, run};
 use serde_json::json;
