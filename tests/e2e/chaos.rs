@@ -10,9 +10,7 @@ fn exposed(gpu: &Sandbox) -> Result<Value> {
 #[test]
 fn a_race_is_exposed_and_its_two_calls_are_named() -> Result<()> {
     let report = exposed(&recorded("latent race")?)?;
-    ["(mix, stream 1) runs after", "(lookup, stream 2)", "nothing orders them"]
-        .iter()
-        .for_each(|phrase| says(&report["cause"], phrase));
+    says_all(&report["cause"], &["(mix, stream 1) runs after", "(lookup, stream 2)", "nothing orders them"]);
     Ok(())
 }
 

@@ -11,9 +11,10 @@ fn hangs_in_await_flag(gpu: &Sandbox) -> Result<()> {
 fn a_hang_is_announced_with_every_open_call_and_the_program_is_left_running() -> Result<()> {
     let gpu = gpu()?;
     let job = Job::start(gpu.bare("stuck helper")?.env("OFFTRACE_HANG_AFTER", "1"))?.until("left running")?;
-    ["thread 1 has been in cuStreamSynchronize", "thread 2 has been in cuCtxSynchronize", "offtrace replay"]
-        .iter()
-        .for_each(|phrase| says(job.err(), phrase));
+    says_all(
+        job.err(),
+        &["thread 1 has been in cuStreamSynchronize", "thread 2 has been in cuCtxSynchronize", "offtrace replay"],
+    );
     eventually("both calls were on disk", || gpu.dump("run.trace --errors").is_ok_and(|open| open.len() == 2))?;
     assert_eq!(job.kill()?.status.signal(), Some(libc::SIGKILL));
     let last = gpu.dump("run.trace --thread 1")?.pop().context("no calls")?;

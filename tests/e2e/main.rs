@@ -1,16 +1,23 @@
-//! Takes real programs through shim, recorder, file and replay, with the test driver as their GPU.
+//! Takes real programs through shim, recorder, file and replay, with the test driver or OpenMP's host device as
+//! their GPU.
 
 mod bad_input;
 mod chaos;
 mod clusters;
+mod doctor;
 mod doors;
 mod endings;
+mod explain;
+mod explain_openmp;
 mod failures;
 mod habits;
 mod hangs;
 mod hostile;
 mod install;
 mod machines;
+mod minimize;
+mod openmp;
+mod prelude;
 mod privacy;
 mod recording;
 mod replaying;
@@ -19,59 +26,3 @@ mod test_driver;
 mod until_failure;
 mod verdicts;
 mod watching;
-
-mod prelude {
-    pub use anyhow::{Context, Result};
-    pub use offtrace_tests::built::{self, Door};
-    pub use offtrace_tests::*;
-    pub use rustix::process::Signal;
-    pub use serde_json::{Value, json};
-    pub use std::fs;
-    pub use std::os::unix::process::ExitStatusExt;
-    pub use std::time::Duration;
-
-    pub fn gpu() -> Result<Sandbox> {
-        Sandbox::with_test_driver()
-    }
-
-    /// A sandbox with `run.trace`, the recording of this line.
-    pub fn recorded(line: &str) -> Result<Sandbox> {
-        let gpu = gpu()?;
-        let ran = gpu.record("", line)?;
-        assert_eq!(gpu.traces(), ["run.trace"], "{ran:?}");
-        Ok(gpu)
-    }
-
-    /// Replays `run.trace`, and fails unless the report has all of `expected`.
-    pub fn replays(gpu: &Sandbox, options: &str, expected: Value) -> Result<Value> {
-        let report = gpu.replay(&format!("run.trace {options}"))?;
-        check(&report, expected).map(|()| report)
-    }
-
-    /// For a program whose kernels write to host memory, where timing decides how often that is compared.
-    pub fn all_equal() -> Value {
-        json!({"recorded": "clean", "outcome": "clean", "exit": 0, "readbacks": {"different": 0}})
-    }
-
-    pub fn clean(downloads: u64) -> Value {
-        let mut expected = all_equal();
-        expected["readbacks"]["same"] = downloads.into();
-        expected
-    }
-
-    pub fn open(gpu: &Sandbox, name: &str) -> Result<format::Trace> {
-        Ok(format::Trace::open(&gpu.path(name))?)
-    }
-
-    #[track_caller]
-    pub fn says(text: impl std::fmt::Display, phrase: &str) {
-        assert!(text.to_string().contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
-
-    /// The command has given up with one sentence, which has this phrase.
-    #[track_caller]
-    pub fn refuses(ran: &Ran, phrase: &str) {
-        assert_eq!((ran.code(), ran.err.lines().count(), ran.out.as_str()), (Some(2), 1, ""), "{ran:?}");
-        says(&ran.err, phrase);
-    }
-}

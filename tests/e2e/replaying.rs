@@ -25,7 +25,7 @@ fn a_wild_write_is_named_after_its_program_has_been_deleted() -> Result<()> {
     replays_both_ways(&gpu, fault_in("scatter", 7))?;
     let report = gpu.offtrace("replay run.trace --runs 3")?.out;
     assert!(report.starts_with("fault: CUDA_ERROR_ILLEGAL_ADDRESS in launch 7 of scatter"), "{report}");
-    ["failed 3 of 3", "wild_write.c:", "next"].iter().for_each(|phrase| says(&report, phrase));
+    says_all(&report, &["failed 3 of 3", "wild_write.c:", "next"]);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ fn a_full_trace_stops_growing_and_still_explains_a_late_fault() -> Result<()> {
     assert!(calls.len() < 60_000 && last["index"].as_u64() > Some(60_000), "{} calls, up to {last}", calls.len());
     let explained = gpu.offtrace("explain run.trace")?;
     assert_eq!(explained.code(), Some(1));
-    ["CUDA_ERROR_ILLEGAL_ADDRESS", "mix"].iter().for_each(|phrase| says(&explained.out, phrase));
+    says_all(&explained.out, &["CUDA_ERROR_ILLEGAL_ADDRESS", "mix"]);
     replays(&gpu, "", json!({"recorded": "fault", "outcome": "not-reproduced", "exit": 2})).map(drop)
 }
 

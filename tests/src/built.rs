@@ -1,6 +1,6 @@
-//! Builds and finds what a test runs: `offtrace`, the test driver and the programs of `tests/programs`.
+//! Builds and finds what a test runs: `offtrace`, the test driver, LLVM and the programs of `tests/programs`.
 
-use crate::{Sandbox, run};
+use crate::{Sandbox, run, skipped};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -43,6 +43,17 @@ fn profile() -> &'static Path {
 
 pub fn offtrace() -> PathBuf {
     profile().join("offtrace")
+}
+
+/// The folder with `cc` and `lib` of a release of LLVM. `None`, having said so, if that is not installed.
+pub fn llvm(version: u32) -> Result<Option<PathBuf>> {
+    let folder = profile().with_file_name(format!("llvm/{version}"));
+    if folder.join("cc").exists() {
+        return Ok(Some(folder));
+    }
+    ensure!(std::env::var_os("CI").is_none(), "LLVM {version} is not installed");
+    skipped(&format!("LLVM {version} is not installed; `cargo xtask test` installs it"));
+    Ok(None)
 }
 
 /// A folder that holds the test driver as `libcuda.so.1` and `libcuda.so`, and no other library.

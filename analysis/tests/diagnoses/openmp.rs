@@ -1,4 +1,4 @@
-//! Target regions on a GPU. `tests/tests/explain_openmp.rs` has those that a real runtime can run without one.
+//! Target regions on a GPU. `tests/e2e/explain_openmp.rs` has those that a real runtime can run without one.
 
 use crate::prelude::*;
 use calls::omp::{Construct, Map, REQUIRES_UNIFIED_MEMORY, Region, id, map};

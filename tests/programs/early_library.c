@@ -1,4 +1,4 @@
 // A library that makes a context for itself, as an MPI or a profiler may.
-#include "../programs/gpu.h"
+#include "gpu.h"
 
 void warm_up(void) { start(); }

@@ -1,5 +1,5 @@
 // Makes the mistake that its first argument names. With `fixed` it does the same work without it.
-#include "../programs/kernels.h"
+#include "kernels.h"
 
 int main(int argc, char **argv) {
   start();

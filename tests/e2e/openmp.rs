@@ -1,9 +1,8 @@
 //! OpenMP offload on the host device of real LLVM runtimes. `cargo xtask test` installs them.
 
-use anyhow::{Result, ensure};
-use offtrace_tests::built::{offtrace, repository};
-use offtrace_tests::{Sandbox, check, run};
-use serde_json::{Value, json};
+use crate::prelude::*;
+use anyhow::ensure;
+use built::{offtrace, repository};
 use std::path::PathBuf;
 
 const CORRECT: [&str; 7] = ["data_regions", "globals", "members", "mappers", "device_pointers", "nowait", "threads"];
@@ -11,34 +10,24 @@ const CORRECT: [&str; 7] = ["data_regions", "globals", "members", "mappers", "de
 /// A sandbox with one release of LLVM.
 struct Lab {
     sandbox: Sandbox,
-    compiler: PathBuf,
-}
-
-fn toolchain(version: u32) -> PathBuf {
-    offtrace().ancestors().nth(2).expect("offtrace is in a target folder").join(format!("llvm/{version}"))
+    toolchain: PathBuf,
 }
 
 impl Lab {
     /// `None`, having said so, if that release is not installed.
     fn new(version: u32) -> Result<Option<Lab>> {
-        let compiler = toolchain(version).join("cc");
-        if !compiler.exists() {
-            ensure!(std::env::var_os("CI").is_none(), "LLVM {version} is not installed");
-            use std::io::Write;
-            writeln!(std::io::stderr(), "skipped: LLVM {version} is not installed; `cargo xtask test` installs it")?;
-            return Ok(None);
-        }
+        let Some(toolchain) = built::llvm(version)? else { return Ok(None) };
         let mut sandbox = Sandbox::new(&offtrace())?;
-        sandbox.set("LD_LIBRARY_PATH", toolchain(version).join("lib"));
+        sandbox.set("LD_LIBRARY_PATH", toolchain.join("lib"));
         sandbox.set("OMP_NUM_THREADS", "2");
         sandbox.set("KMP_BLOCKTIME", "0");
-        Ok(Some(Lab { sandbox, compiler }))
+        Ok(Some(Lab { sandbox, toolchain }))
     }
 
     /// Builds a program, records it into `NAME.trace`, and deletes it.
     fn record(&self, name: &str, argument: &str, offload: &str) -> Result<()> {
         let (source, program) = (repository().join(format!("tests/openmp/programs/{name}.c")), self.sandbox.path(name));
-        run(self.sandbox.command(&self.compiler).arg(source).arg("-o").arg(&program))?.succeeded()?;
+        run(self.sandbox.command(self.toolchain.join("cc")).arg(source).arg("-o").arg(&program))?.succeeded()?;
         let untraced = run(self.sandbox.command(&program).arg(argument).env("OMP_TARGET_OFFLOAD", offload))?;
         let mut recording = self.sandbox.recording(&format!("-o {name}.trace"), &program);
         let recorded = run(recording.arg(argument).env("OMP_TARGET_OFFLOAD", offload))?;
@@ -46,7 +35,7 @@ impl Lab {
             recorded.out == untraced.out && recorded.status.code() == untraced.status.code(),
             "{name}: {recorded:?} against {untraced:?}"
         );
-        Ok(std::fs::remove_file(program)?)
+        Ok(fs::remove_file(program)?)
     }
 
     fn replays_equal(&self, name: &str) -> Result<()> {
@@ -64,23 +53,19 @@ fn overrun_is_named(version: u32) -> Result<()> {
     lab.record("region_overrun", "", "mandatory")?;
     let report = lab.sandbox.replay("region_overrun.trace")?;
     let culprit = json!({"launch": 7, "file": "region_overrun.c", "line": 13, "variables": ["field[0:n]"]});
-    check(
-        &report,
-        json!({"recorded": "fault", "outcome": "fault", "error": report["error"].as_str().filter(|error| ["SIGSEGV", "SIGBUS"].contains(error)).unwrap_or("a bad access"), "exit": 1, "culprit": culprit}),
-    )?;
-    let prose = lab.sandbox.offtrace("replay region_overrun.trace")?.out;
-    for words in [
+    check(&report, json!({"recorded": "fault", "outcome": "fault", "exit": 1, "culprit": culprit}))?;
+    ensure!(report["error"] == "SIGSEGV" || report["error"] == "SIGBUS", "{report}");
+    let phrases = [
         "run 7 of the target region at line 12 of main",
         "region_overrun.c:12",
         "field[0:n]: 32 KiB",
         "shift = 1099511627776",
-    ] {
-        ensure!(prose.contains(words), "no {words:?} in\n{prose}");
-    }
+    ];
+    says_all(lab.sandbox.offtrace("replay region_overrun.trace")?.out, &phrases);
     let last: Value = lab.sandbox.dump("region_overrun.trace --last 1")?.remove(0);
     check(&last, json!({"end_ns": null, "args": {"device": 0, "ran_on": null}}))?;
 
-    std::fs::remove_file(lab.sandbox.path("region_overrun.trace"))?;
+    fs::remove_file(lab.sandbox.path("region_overrun.trace"))?;
     lab.record("region_overrun", "fixed", "mandatory")?;
     lab.replays_equal("region_overrun")
 }
@@ -122,12 +107,12 @@ fn a_silent_fall_back_is_reported_with_its_region() -> Result<()> {
 
 #[test]
 fn another_release_of_the_runtime_is_refused_by_version() -> Result<()> {
-    let (Some(lab), Some(_)) = (Lab::new(19)?, Lab::new(15)?) else { return Ok(()) };
+    let (Some(lab), Some(older)) = (Lab::new(19)?, built::llvm(15)?) else { return Ok(()) };
     lab.record("data_regions", "1", "mandatory")?;
     let ran = run(lab
         .sandbox
         .tool("replay data_regions.trace")
-        .env("OFFTRACE_LIBOMPTARGET", toolchain(15).join("lib/libomptarget.so")))?;
+        .env("OFFTRACE_LIBOMPTARGET", older.join("lib/libomptarget.so")))?;
     ensure!(ran.code() == Some(2) && ran.err.contains("LLVM 19") && ran.err.contains("LLVM 15"), "{ran:?}");
     Ok(())
 }

@@ -1,7 +1,7 @@
 // One rank of a job, which RANK names. Each step computes, and then waits for the other ranks as a collective does.
 // The rank that is the first argument faults in its third step, so the others wait for ever. They share no memory here:
 // each knows which step its peer never finishes.
-#include "../programs/kernels.h"
+#include "kernels.h"
 
 int main(int argc, char **argv) {
   start();

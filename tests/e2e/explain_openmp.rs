@@ -1,8 +1,7 @@
 //! `explain` on the real libomptarget: over the test driver for a start that hangs or fails, and on the host device.
 
-use anyhow::{Result, ensure};
-use offtrace_tests::{Sandbox, built, run};
-use std::io::Write;
+use crate::prelude::*;
+use anyhow::ensure;
 
 /// Leaves device code as bitcode for the runtime to compile, so that building it needs no CUDA toolkit.
 const FOR_THE_GPU: &str = "--offload-arch=sm_90 -fopenmp-target-jit -nogpuinc -nogpulib";
@@ -12,25 +11,12 @@ const OVERRUN: &str = "openmp/programs/region_overrun.c";
 
 /// A sandbox with a program built as `solver`. `None`, having said so, without that release of LLVM.
 fn solver(llvm: u32, offload: &str, source: &str) -> Result<Option<Sandbox>> {
-    let toolchain = built::offtrace().with_file_name(format!("../llvm/{llvm}"));
-    if !toolchain.exists() {
-        ensure!(std::env::var_os("CI").is_none(), "LLVM {llvm} is not installed");
-        writeln!(std::io::stderr(), "skipped: LLVM {llvm} is not installed; `cargo xtask test` installs it")?;
-        return Ok(None);
-    }
-    let (mut gpu, tests, driver) =
-        (Sandbox::with_test_driver()?, built::repository().join("tests"), built::driver_folder()?);
+    let Some(toolchain) = built::llvm(llvm)? else { return Ok(None) };
+    let (mut gpu, tests, driver) = (gpu()?, built::repository().join("tests"), built::driver_folder()?);
     run(gpu.command(toolchain.join("cc")).env("OFFLOAD", offload).arg(tests.join(source)).args(["-o", "solver"]))?
         .succeeded()?;
     let mut front = gpu.command("cc");
-    front.arg(tests.join("explain/old_names.c")).args([
-        "-shared",
-        "-fPIC",
-        "-o",
-        "libcuda.so",
-        "-Wl,--no-as-needed",
-        "-L",
-    ]);
+    front.arg(tests.join("openmp/old_names.c")).args("-shared -fPIC -o libcuda.so -Wl,--no-as-needed -L".split(' '));
     run(front.arg(&driver).arg("-lcuda"))?.succeeded()?;
     gpu.set("LD_LIBRARY_PATH", std::env::join_paths([gpu.path(""), driver, toolchain.join("lib")])?);
     gpu.set("OMP_NUM_THREADS", "2");
@@ -39,11 +25,9 @@ fn solver(llvm: u32, offload: &str, source: &str) -> Result<Option<Sandbox>> {
 
 /// Records the solver, and fails unless the explanation has all these phrases.
 fn explains(gpu: &Sandbox, options: &str, argument: &str, phrases: &[&str]) -> Result<()> {
-    _ = std::fs::remove_file(gpu.path("run.trace"));
+    _ = fs::remove_file(gpu.path("run.trace"));
     run(gpu.recording(options, gpu.path("solver")).args(argument.split_whitespace()))?;
-    let text = gpu.offtrace("explain run.trace")?.out;
-    let missing = phrases.iter().find(|&phrase| !text.contains(phrase));
-    ensure!(missing.is_none(), "{missing:?} is not in:\n{text}");
+    says_all(gpu.offtrace("explain run.trace")?.out, phrases);
     Ok(())
 }
 
@@ -68,7 +52,7 @@ fn a_hang_under_the_first_target_data_is_described_and_can_be_looped() -> Result
 
     gpu.unset("TEST_DRIVER_MPS");
     let report = gpu.replay("run.trace --runs 2")?;
-    offtrace_tests::check(&report, serde_json::json!({"outcome": "hang", "runs": 2, "failed": 2}))
+    check(&report, json!({"outcome": "hang", "runs": 2, "failed": 2}))
 }
 
 #[test]
@@ -85,7 +69,7 @@ fn a_refused_context_is_the_cause_of_the_fall_back() -> Result<()> {
 
 #[test]
 fn a_second_context_is_refused_because_libomptarget_has_the_first() -> Result<()> {
-    let Some(mut gpu) = solver(19, FOR_THE_GPU, "explain/own_context.c")? else { return Ok(()) };
+    let Some(mut gpu) = solver(19, FOR_THE_GPU, "programs/own_context.c")? else { return Ok(()) };
     gpu.set("TEST_DRIVER_FAIL", "cuCtxCreate:101");
     gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
     explains(
@@ -114,7 +98,7 @@ fn on_the_host_device_the_run_that_crashes_is_named_and_its_twin_is_clean() -> R
         "",
         &["target-region: run 7 of the target region at line 12 of main", "SIGSEGV", "field[0:n]: 32 KiB"],
     )?;
-    std::fs::rename(gpu.path("run.trace"), gpu.path("bad.trace"))?;
+    fs::rename(gpu.path("run.trace"), gpu.path("bad.trace"))?;
     explains(&gpu, "", "fixed", &["clean: "])?;
     let difference = gpu.offtrace("diff run.trace bad.trace")?.out;
     ensure!(difference.contains("shift, 1099511627776"), "{difference}");

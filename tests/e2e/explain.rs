@@ -1,16 +1,6 @@
-//! `explain`, `diff`, `doctor` and the short diagnosis of `record`, as a user meets them, over the test driver.
+//! `explain`, `diff` and the short diagnosis of `record`, as a user meets them.
 
-use anyhow::Result;
-use offtrace_tests::{Job, Ran, Sandbox, built, check, run};
-use serde_json::{Value, json};
-use std::path::PathBuf;
-
-/// Builds `tests/explain/NAME.c` in the sandbox.
-fn build(gpu: &Sandbox, name: &str, output: &str, options: &[&str]) -> Result<PathBuf> {
-    let source = built::repository().join(format!("tests/explain/{name}.c"));
-    run(gpu.command("cc").arg(source).args(["-g", "-o", output, "-ldl"]).args(options))?.succeeded()?;
-    Ok(gpu.path(output))
-}
+use crate::prelude::*;
 
 /// The JSON report, with the exit status added as `exit` and the kinds of its findings as `kinds`.
 fn explain(gpu: &Sandbox, files: &str) -> Result<Value> {
@@ -22,15 +12,10 @@ fn explain(gpu: &Sandbox, files: &str) -> Result<Value> {
     Ok(report)
 }
 
-#[track_caller]
-fn says(text: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}"));
-}
-
 #[test]
 fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
-    let program = build(&gpu, "mistakes", "mistakes", &[])?;
+    let gpu = gpu()?;
+    let program = built::program("mistakes")?;
     let mistakes = [
         ("overrun", "out-of-bounds"),
         ("freed", "use-after-free"),
@@ -41,13 +26,13 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
     ];
     for (mistake, kind) in mistakes {
         let recorded = run(gpu.recording(&format!("-o {mistake}.trace"), &program).arg(mistake))?;
-        says(&recorded.err, &[&format!("offtrace: {kind}: "), &format!("offtrace explain {mistake}.trace")]);
+        says_all(&recorded.err, &[&format!("offtrace: {kind}: "), &format!("offtrace explain {mistake}.trace")]);
         let report = explain(&gpu, &format!("{mistake}.trace"))?;
         check(&report["findings"][0], json!({"kind": kind, "certainty": "observed"}))?;
         assert!(
             report["exit"] == 1 && report["findings"][0]["advice"] != "" && report["findings"][0]["calls"][1].is_u64()
         );
-        says(&gpu.offtrace(&format!("explain {mistake}.trace"))?.out, &["in main at ", "mistakes.c:", "  next "]);
+        says_all(&gpu.offtrace(&format!("explain {mistake}.trace"))?.out, &["in main at ", "mistakes.c:", "  next "]);
 
         let recorded = run(gpu.recording(&format!("-o fixed-{mistake}.trace"), &program).args([mistake, "fixed"]))?;
         assert_eq!(recorded.succeeded()?.err.lines().count(), 1);
@@ -61,7 +46,7 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
 
 #[test]
 fn a_trace_without_data_has_the_same_findings_and_shows_no_blank_as_a_value() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
+    let gpu = gpu()?;
     for (line, kind) in [("stale_graph", "use-after-free"), ("pinned_reuse", "pinned-changed")] {
         gpu.record(&format!("--no-data -o {line}.trace"), line)?;
         check(
@@ -73,7 +58,7 @@ fn a_trace_without_data_has_the_same_findings_and_shows_no_blank_as_a_value() ->
         gpu.record(options, line)?.succeeded()?;
     }
     let difference = gpu.offtrace("diff whole.trace blank.trace")?.succeeded()?.out;
-    says(&difference, &["same: ", "only the pointers were compared"]);
+    says_all(&difference, &["same: ", "only the pointers were compared"]);
     assert!(!difference.contains("differs"), "{difference}");
 
     // `mix` takes a pointer and a number.
@@ -82,16 +67,16 @@ fn a_trace_without_data_has_the_same_findings_and_shows_no_blank_as_a_value() ->
     assert!(!pointer.contains('?') && number == "?".repeat(16), "{launch}");
     check(&gpu.dump("pinned_reuse.trace --name cuMemset")?[0]["args"], json!({"ui": "?", "N": 1 << 18}))?;
     for words in ["stats blank.trace", "export blank.trace --format perfetto -o out"] {
-        says(&gpu.offtrace(words)?.succeeded()?.err, &["the trace has no data: "]);
+        says_all(&gpu.offtrace(words)?.succeeded()?.err, &["the trace has no data: "]);
     }
     Ok(())
 }
 
 #[test]
 fn a_kill_and_a_harmless_finding_are_told_with_exit_status_0() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
+    let gpu = gpu()?;
     for (name, kind) in [("lost_signal-killed", "killed"), ("old_ptx", "architecture-mismatch")] {
-        std::fs::copy(built::repository().join(format!("traces/{name}.trace")), gpu.path("run.trace"))?;
+        fs::copy(built::repository().join(format!("traces/{name}.trace")), gpu.path("run.trace"))?;
         check(&explain(&gpu, "run.trace")?, json!({"kinds": [kind], "exit": 0}))?;
     }
     Ok(())
@@ -102,7 +87,7 @@ fn correct_programs_that_share_memory_with_their_kernels_have_no_findings() -> R
     for line in
         ["host_memory", "host_memory function", "handshake", "handshake kernel", "pipeline", "threads 64 8", "devices"]
     {
-        let gpu = Sandbox::with_test_driver()?;
+        let gpu = gpu()?;
         gpu.record("", line)?.succeeded()?;
         check(&explain(&gpu, "run.trace")?, json!({"outcome": "clean", "findings": []}))?;
     }
@@ -111,15 +96,15 @@ fn correct_programs_that_share_memory_with_their_kernels_have_no_findings() -> R
 
 #[test]
 fn a_run_of_polls_waits_for_its_stream_like_any_wait() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
+    let gpu = gpu()?;
     gpu.record("--hang-after 0.5 --kill-on-hang", "stuck poll")?;
-    says(&gpu.offtrace("explain run.trace")?.out, &["hang: cuStreamQuery", "launch 1 of await_flag"]);
+    says_all(&gpu.offtrace("explain run.trace")?.out, &["hang: cuStreamQuery", "launch 1 of await_flag"]);
     Ok(())
 }
 
 #[test]
 fn a_hang_is_explained_while_its_process_lives_on() -> Result<()> {
-    let mut gpu = Sandbox::with_test_driver()?;
+    let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_HANG", "cuDevicePrimaryCtxRetain");
     let _job = Job::start(&mut gpu.under_record("--hang-after 0.5", "wild_write")?)?.until("seems to hang")?;
     check(&explain(&gpu, "run.trace")?, json!({"outcome": "hang", "kinds": ["start-up-hang"]}))
@@ -127,8 +112,8 @@ fn a_hang_is_explained_while_its_process_lives_on() -> Result<()> {
 
 #[test]
 fn of_four_ranks_one_faults_and_three_then_hang() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
-    let program = build(&gpu, "ranks", "ranks", &[])?;
+    let gpu = gpu()?;
+    let program = built::program("ranks")?;
     let job = |name: &str, culprit: Option<&str>| -> Result<String> {
         let options = format!("-o {name}%r.trace --hang-after 2 --kill-on-hang");
         let start =
@@ -141,17 +126,14 @@ fn of_four_ranks_one_faults_and_three_then_hang() -> Result<()> {
     check(&report, json!({"outcome": "fault", "kinds": ["ranks", "fault", "hang", "hang", "hang"], "exit": 1}))?;
     let phrases =
         ["ranks: rank 2 failed first", "launch 3 of lookup", "rank 0, rank 1 and rank 3 hung", "replay bad2.trace"];
-    says(&gpu.offtrace(&format!("explain {files}"))?.out, &phrases);
+    says_all(&gpu.offtrace(&format!("explain {files}"))?.out, &phrases);
     check(&explain(&gpu, &job("good", None)?)?, json!({"outcome": "clean", "findings": [], "exit": 0}))
 }
 
 #[test]
 fn a_refused_context_is_traced_to_the_library_that_made_one_first() -> Result<()> {
-    let mut gpu = Sandbox::with_test_driver()?;
-    let (program, library) = (
-        build(&gpu, "own_context", "solver", &[])?,
-        build(&gpu, "early_library", "libearly.so", &["-shared", "-fPIC"])?,
-    );
+    let mut gpu = gpu()?;
+    let (program, library) = (built::program("own_context")?, built::library("early_library")?);
     gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
     run(&mut gpu.recording("-o small.trace", &program))?.succeeded()?;
     check(&explain(&gpu, "small.trace")?, json!({"findings": []}))?;
@@ -160,85 +142,44 @@ fn a_refused_context_is_traced_to_the_library_that_made_one_first() -> Result<()
     let phrases = [
         "start-up: cuCtxCreate",
         "CUDA_ERROR_INVALID_DEVICE",
-        "libearly.so made the primary context on device 0",
+        "libearly_library.so made the primary context on device 0",
         "compute mode exclusive process",
     ];
-    says(&gpu.offtrace("explain large.trace")?.out, &phrases);
+    says_all(&gpu.offtrace("explain large.trace")?.out, &phrases);
     Ok(())
 }
 
 #[test]
 fn diff_is_silent_on_two_like_runs_and_names_the_argument_that_differs() -> Result<()> {
-    let mut gpu = Sandbox::with_test_driver()?;
+    let mut gpu = gpu()?;
     for (program, line) in [("pipeline", "pipeline"), ("threads", "threads 8 4")] {
         gpu.unset("TEST_DRIVER_MOVE");
         gpu.record(&format!("-o {program}-1.trace"), line)?.succeeded()?;
         gpu.set("TEST_DRIVER_MOVE", "3");
         gpu.record(&format!("-o {program}-2.trace"), line)?.succeeded()?;
-        says(&gpu.offtrace(&format!("diff {program}-1.trace {program}-2.trace"))?.succeeded()?.out, &["same: "]);
+        says_all(&gpu.offtrace(&format!("diff {program}-1.trace {program}-2.trace"))?.succeeded()?.out, &["same: "]);
     }
     gpu.record("-o good.trace", "wild_write fixed")?;
     gpu.set("CUDA_MODULE_LOADING", "EAGER");
     gpu.record("-o bad.trace", "wild_write")?;
     let ran = gpu.offtrace("diff good.trace bad.trace")?;
     assert_eq!(ran.code(), Some(1));
-    says(&ran.out, &["CUDA_MODULE_LOADING", "EAGER", "of scatter", "argument 1", "68719476736"]);
+    says_all(&ran.out, &["CUDA_MODULE_LOADING", "EAGER", "of scatter", "argument 1", "68719476736"]);
     Ok(())
 }
 
 #[test]
 fn an_unreadable_trace_is_named() -> Result<()> {
-    let gpu = Sandbox::with_test_driver()?;
+    let gpu = gpu()?;
     gpu.record("", "wild_write fixed")?;
-    std::fs::write(gpu.path("notes.txt"), "not a trace")?;
+    fs::write(gpu.path("notes.txt"), "not a trace")?;
     for (command, phrase) in [
         ("explain run.trace absent.trace", "absent.trace does not exist"),
         ("diff run.trace notes.txt", "notes.txt is not an offtrace trace"),
     ] {
         let ran = gpu.offtrace(command)?;
         assert_eq!((ran.code(), ran.out.as_str()), (Some(2), ""));
-        says(&ran.err, &[phrase]);
+        says_all(&ran.err, &[phrase]);
     }
-    Ok(())
-}
-
-fn doctor(variable: &str, value: &str, options: &str) -> Result<Ran> {
-    let mut gpu = Sandbox::with_test_driver()?;
-    gpu.set(variable, value);
-    let ran = gpu.offtrace(&format!("doctor {options}"))?;
-    assert_eq!(gpu.traces(), [""; 0]);
-    Ok(ran)
-}
-
-#[test]
-fn doctor_passes_a_sound_machine() -> Result<()> {
-    let report = doctor("TEST_DRIVER_DEVICES", "2", "--json")?.succeeded()?.json()?;
-    check(&report, json!({"ok": true, "can_record": true, "can_replay": true, "context": {"devices": "2"}}))
-}
-
-#[test]
-fn doctor_gives_up_on_a_call_that_hangs() -> Result<()> {
-    for call in ["cuInit", "cuDevicePrimaryCtxRetain", "cuMemFree"] {
-        let ran = doctor("TEST_DRIVER_HANG", &format!("{call}:600"), "--hang-after 2")?;
-        assert!(ran.code() == Some(1) && ran.time.as_secs() < 60, "{ran:?}");
-        says(&ran.out, &[&format!("driver: {call}"), "has not returned after 2 s", "libtest_driver.so"]);
-    }
-    Ok(())
-}
-
-#[test]
-fn doctor_names_what_is_wrong_with_the_set_up() -> Result<()> {
-    let troubles = [
-        ("CUDA_VISIBLE_DEVICES", "0,0", "names device 0 twice"),
-        ("TEST_DRIVER_DEVICES", "0", "the driver sees no device"),
-        ("TEST_DRIVER_COMPUTE_MODE", "2", "prohibited compute mode"),
-        ("TEST_DRIVER_FAIL", "cuInit:803", "cannot work with this kernel module"),
-    ];
-    for (variable, value, phrase) in troubles {
-        let ran = doctor(variable, value, "")?;
-        assert_eq!(ran.code(), Some(1));
-        says(&ran.out, &["cannot run GPU programs", phrase]);
-    }
-    says(&doctor("TEST_DRIVER_MPS", "1", "")?.succeeded()?.out, &["can record, but not replay", "MPS is on"]);
     Ok(())
 }

@@ -1,18 +1,9 @@
 //! Traces shrink while their failures remain, and the programs exported from them fail by themselves.
 
-use anyhow::{Context, Result};
-use offtrace_tests::*;
-use serde_json::{Value, json};
-use std::fs;
+use crate::prelude::*;
 use std::path::PathBuf;
 
 const FAULT: &str = "CUDA_ERROR_ILLEGAL_ADDRESS";
-
-fn recorded(options: &str, line: &str) -> Result<Sandbox> {
-    let gpu = Sandbox::with_test_driver()?;
-    gpu.record(options, line)?;
-    Ok(gpu)
-}
 
 /// Shrinks `run.trace` to `small.trace`, and returns what was printed and the calls that are left.
 fn shrink(gpu: &Sandbox) -> Result<(String, Vec<Value>)> {
@@ -52,7 +43,7 @@ fn program_ends(gpu: &Sandbox, trace: &str, printed: &str, code: i32) -> Result<
 
 #[test]
 fn a_snapshot_replaces_the_kernels_that_computed_a_bad_index() -> Result<()> {
-    let gpu = recorded("", "bad_index")?;
+    let gpu = recorded("bad_index")?;
     let (printed, calls) = shrink(&gpu)?;
     assert!(printed.contains("32 KiB of the program's data"), "{printed}");
     assert_eq!((count(&calls, "cuLaunch"), count(&calls, "cuMemAlloc"), count(&calls, "cuModuleLoad")), (1, 2, 1));
@@ -63,7 +54,7 @@ fn a_snapshot_replaces_the_kernels_that_computed_a_bad_index() -> Result<()> {
 
 #[test]
 fn pointers_in_memory_are_followed_and_the_page_that_matters_is_found() -> Result<()> {
-    let gpu = recorded("", "bad_index far")?;
+    let gpu = recorded("bad_index far")?;
     let (printed, calls) = shrink(&gpu)?;
     assert_eq!((count(&calls, "cuLaunch"), count(&calls, "cuMemAlloc")), (1, 3));
     assert!(printed.contains("36 KiB of the program's data"), "{printed}");
@@ -76,7 +67,7 @@ fn the_snapshot_holds_an_index_in_any_kind_of_memory() -> Result<()> {
     let homes =
         [("pinned", "lookup"), ("staged", "lookup"), ("variable", "lookup_position"), ("expandable", "lookup_beyond")];
     for (home, kernel) in homes {
-        let gpu = recorded("", &format!("index_homes {home}"))?;
+        let gpu = recorded(&format!("index_homes {home}"))?;
         let (printed, calls) = shrink(&gpu).context(home)?;
         assert!(count(&calls, "cuLaunch") == 1 && calls.len() <= 20, "{home}: {printed}");
         faults_in(&gpu, kernel).and_then(|()| program_ends(&gpu, "small.trace", FAULT, 1)).context(home)?;
@@ -88,14 +79,14 @@ fn the_snapshot_holds_an_index_in_any_kind_of_memory() -> Result<()> {
 
 #[test]
 fn the_writers_of_a_variable_that_no_call_names_are_kept() -> Result<()> {
-    let gpu = recorded("", "index_homes hidden")?;
+    let gpu = recorded("index_homes hidden")?;
     assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 101);
     faults_in(&gpu, "lookup_position")
 }
 
 #[test]
 fn a_failure_that_comes_and_goes_shrinks_all_the_same() -> Result<()> {
-    let gpu = recorded("--until-failure 40", "index_homes flaky")?;
+    let gpu = recorded_with("--until-failure 40", "index_homes flaky")?;
     // Whether its first replay fails is luck, and either must do.
     for _ in 0..4 {
         assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 1);
@@ -107,7 +98,7 @@ fn a_failure_that_comes_and_goes_shrinks_all_the_same() -> Result<()> {
 
 #[test]
 fn a_race_is_found_in_a_passing_trace_and_kept_with_its_perturbation() -> Result<()> {
-    let gpu = recorded("", "bad_index race")?;
+    let gpu = recorded("bad_index race")?;
     check(&gpu.replay("run.trace")?, json!({"recorded": "clean", "outcome": "clean"}))?;
     let (printed, calls) = shrink(&gpu)?;
     assert!(printed.contains("it passes once call"), "{printed}");
@@ -118,7 +109,7 @@ fn a_race_is_found_in_a_passing_trace_and_kept_with_its_perturbation() -> Result
 
 #[test]
 fn a_graph_keeps_its_capture_and_the_free_that_undid_it() -> Result<()> {
-    let gpu = recorded("", "stale_graph")?;
+    let gpu = recorded("stale_graph")?;
     assert_eq!(count(&shrink(&gpu)?.1, "cuGraphLaunch"), 1);
     faults_in(&gpu, "mix")?;
     assert!(gpu.offtrace("replay small.trace")?.out.contains("FREED by cuMemFree"));
@@ -127,7 +118,7 @@ fn a_graph_keeps_its_capture_and_the_free_that_undid_it() -> Result<()> {
 
 #[test]
 fn a_hang_remains_a_hang() -> Result<()> {
-    let gpu = recorded("--hang-after 0.5 --kill-on-hang", "stuck")?;
+    let gpu = recorded_with("--hang-after 0.5 --kill-on-hang", "stuck")?;
     assert!(shrink(&gpu)?.0.contains("it hangs"));
     check(&gpu.replay("small.trace")?, json!({"recorded": "hang", "outcome": "hang"}))?;
     program_ends(&gpu, "small.trace", "hang", 1)
@@ -135,7 +126,7 @@ fn a_hang_remains_a_hang() -> Result<()> {
 
 #[test]
 fn a_call_that_failed_is_all_that_remains() -> Result<()> {
-    let gpu = recorded("", "bad_index refused")?;
+    let gpu = recorded("bad_index refused")?;
     assert_eq!(count(&shrink(&gpu)?.1, "cuLaunch"), 1);
     check(&gpu.replay("small.trace")?, json!({"recorded": "error", "outcome": "error"}))?;
     program_ends(&gpu, "small.trace", "CUDA_ERROR_INVALID_VALUE", 1)
@@ -143,7 +134,7 @@ fn a_call_that_failed_is_all_that_remains() -> Result<()> {
 
 #[test]
 fn a_correct_program_cannot_be_shrunk() -> Result<()> {
-    let gpu = recorded("", "bad_index idle")?;
+    let gpu = recorded("bad_index idle")?;
     let ran = gpu.offtrace("minimize run.trace -o small.trace")?;
     assert!(ran.code() == Some(2) && ran.err.contains("replays failed"), "{ran:?}");
     assert_eq!(gpu.traces(), ["run.trace"]);
@@ -153,12 +144,12 @@ fn a_correct_program_cannot_be_shrunk() -> Result<()> {
 #[test]
 fn the_exports_of_correct_programs_pass() -> Result<()> {
     let twins = ["wild_write fixed", "stale_graph fixed", "pinned_reuse fixed", "threads 4 2"];
-    twins.iter().try_for_each(|line| program_ends(&recorded("", line)?, "run.trace", "no failure", 0).context(*line))
+    twins.iter().try_for_each(|line| program_ends(&recorded(line)?, "run.trace", "no failure", 0).context(*line))
 }
 
 #[test]
 fn nothing_is_overwritten() -> Result<()> {
-    let gpu = recorded("", "wild_write")?;
+    let gpu = recorded("wild_write")?;
     fs::write(gpu.path("taken"), "mine")?;
     for command in ["minimize run.trace", "export run.trace --format cuda"] {
         let ran = gpu.offtrace(&format!("{command} -o taken"))?;
@@ -170,7 +161,7 @@ fn nothing_is_overwritten() -> Result<()> {
 
 #[test]
 fn what_a_program_cannot_express_is_refused_by_name() -> Result<()> {
-    let gpu = recorded("", "steps work unsupported work")?;
+    let gpu = recorded("steps work unsupported work")?;
     let ran = gpu.offtrace("export run.trace --format cuda -o out")?;
     assert!(ran.code() == Some(2) && ran.err.contains("cannot export cuFuncSetBlockShape"), "{ran:?}");
     assert!(!gpu.path("out").exists());

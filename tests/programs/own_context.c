@@ -1,5 +1,5 @@
 // Makes a context of its own. Given a library, it starts that first, as a large program would.
-#include "../programs/gpu.h"
+#include "gpu.h"
 
 int main(int argc, char **argv) {
   if (argc > 1) ((void (*)(void))dlsym(dlopen(argv[1], RTLD_NOW), "warm_up"))();
