@@ -76,9 +76,12 @@ impl<'a> Outline<'a> {
     /// Visits the calls that do not depend on timing.
     pub fn walk(mut self, mut visit: impl FnMut(&mut Outline, &Call) -> ControlFlow<()>) -> Result<(), Error> {
         let exit_ns = self.trace.exit_ns().unwrap_or(u64::MAX);
+        // A block lives until the next is read, or `malloc` would give its pages back and ask for them again.
+        let mut calls;
         for block in self.trace.blocks() {
             self.forget_hashes();
-            for call in &self.trace.read(block)? {
+            calls = self.trace.read(block)?;
+            for call in &calls {
                 let only_asks = is_question(call.row) || call.row.verb.is_poll();
                 let is_timed = only_asks || call.row.verb == Verb::HostFunction || call.start_ns >= exit_ns;
                 if !(is_timed && call.body.result.is_some_and(Status::is_answer)) && visit(&mut self, call).is_break() {
