@@ -10,6 +10,13 @@ pub struct Query {
     verdicts: Vec<(u32, Vec<bool>)>,
 }
 
+/// One word of a query.
+enum Term<'a> {
+    Thread(u32),
+    Stream(u32),
+    Text(&'a str),
+}
+
 impl Query {
     pub fn new(text: &str, runs: &[Run]) -> Query {
         let mut query = Query { text: text.to_owned(), verdicts: vec![(0, Vec::new()); runs.len()] };
@@ -20,12 +27,14 @@ impl Query {
     /// Judges the labels that are new since the last time.
     pub fn update(&mut self, runs: &[Run]) {
         let text = self.text.to_lowercase();
-        let matches = |label: &Label| {
-            text.split_whitespace().all(|word| match word.strip_prefix('-').filter(|rest| !rest.is_empty()) {
-                Some(word) => !has(label, word),
-                None => has(label, word),
+        let terms: Vec<(Term, bool)> = text
+            .split_whitespace()
+            .map(|word| match word.strip_prefix('-').filter(|rest| !rest.is_empty()) {
+                Some(word) => (Term::of(word), false),
+                None => (Term::of(word), true),
             })
-        };
+            .collect();
+        let matches = |label: &Label| terms.iter().all(|(term, is_wanted)| term.matches(label) == *is_wanted);
         for (run, (generation, verdicts)) in runs.iter().zip(&mut self.verdicts) {
             if std::mem::replace(generation, run.generation) != run.generation {
                 verdicts.clear();
@@ -50,10 +59,20 @@ impl Query {
     }
 }
 
-fn has(label: &Label, word: &str) -> bool {
-    match word.split_once(':').map(|(lane, number)| (lane, number.parse::<u32>())) {
-        Some(("thread", Ok(number))) => label.thread.0 == number,
-        Some(("stream", Ok(number))) => label.lane.is_some_and(|lane| lane.0 == number),
-        _ => label.words.0.contains(word) || label.words.1.contains(word),
+impl Term<'_> {
+    fn of(word: &str) -> Term<'_> {
+        match word.split_once(':').map(|(lane, number)| (lane, number.parse())) {
+            Some(("thread", Ok(number))) => Term::Thread(number),
+            Some(("stream", Ok(number))) => Term::Stream(number),
+            _ => Term::Text(word),
+        }
+    }
+
+    fn matches(&self, label: &Label) -> bool {
+        match *self {
+            Term::Thread(number) => label.thread.0 == number,
+            Term::Stream(number) => label.lane.is_some_and(|lane| lane.0 == number),
+            Term::Text(word) => label.words.0.contains(word) || label.words.1.contains(word),
+        }
     }
 }

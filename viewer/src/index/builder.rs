@@ -62,11 +62,12 @@ impl Builder {
             let stamp = if let Placement::Queued(stamp) = step.placement { Some(stamp) } else { None };
             let lane = stamp.map(|stamp| stamp.lane);
             let captured = matches!((step.placement, &step.op), (Placement::Captured(_), Op::Enqueue(_)));
-            // The same call can launch other nodes each time.
-            let revision = matches!(step.op, Op::Enqueue(Work::Graph(_))).then_some(self.model.revision);
+            // The same call can launch other nodes each time, or copy another kind of memory.
+            let may_change = matches!(step.op.work(), Some(Work::Graph(_) | Work::Copy(_)));
+            let key = (Arc::as_ptr(&call.body), captured, may_change.then_some(self.model.revision));
             let mut label = || self.label(trace, call, &step.op, lane, captured);
-            let key = (Arc::as_ptr(&call.body), call.thread, lane, captured, revision);
             let id = if Arc::strong_count(&call.body) > 1 { *known.entry(key).or_insert_with(label) } else { label() };
+            let id = self.interner.like(&mut self.index.labels, id, call.thread, lane);
             let slot = self.push(call, id);
             self.note_waits(slot, call, &step, stamp);
             self.index.memory.follow(slot, call, &step.op, &self.model.allocations);

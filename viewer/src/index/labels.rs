@@ -63,8 +63,8 @@ pub struct Look {
 #[derive(Default)]
 pub(super) struct Interner {
     looks: FxHashMap<Key, Arc<Look>>,
-    /// By the address of the look.
-    ids: NearMap<(usize, ThreadId, Option<Lane>), u32>,
+    /// By the address of the look. Each thread and stream has its own small table, which stays in the cache.
+    ids: NearMap<(ThreadId, Option<Lane>), FxHashMap<usize, u32>>,
     names: FxHashMap<Activity, (Arc<str>, Arc<str>)>,
 }
 
@@ -110,10 +110,21 @@ impl Label {
 impl Interner {
     /// The position of a label, which is added if it is new.
     pub fn label(&mut self, labels: &mut Vec<Label>, look: Arc<Look>, thread: ThreadId, lane: Option<Lane>) -> u32 {
-        *self.ids.entry((Arc::as_ptr(&look).addr(), thread, lane)).or_insert_with(|| {
+        *self.ids.entry((thread, lane)).or_default().entry(Arc::as_ptr(&look).addr()).or_insert_with(|| {
             labels.push(Label { look, thread, lane, count: 0 });
             labels.len() as u32 - 1
         })
+    }
+
+    /// The position of the label that looks like another, on this thread and stream.
+    pub fn like(&mut self, labels: &mut Vec<Label>, other: u32, thread: ThreadId, lane: Option<Lane>) -> u32 {
+        match &labels[other as usize] {
+            same if (same.thread, same.lane) == (thread, lane) => other,
+            Label { look, .. } => {
+                let look = look.clone();
+                self.label(labels, look, thread, lane)
+            }
+        }
     }
 
     pub fn look(&mut self, trace: &Trace, row: &'static Row, mut key: Key, mut nodes: Vec<Arc<Call>>) -> Arc<Look> {

@@ -97,6 +97,22 @@ fn search_filter_errors_and_go_to() {
 }
 
 #[test]
+fn a_call_that_repeats_is_labelled_by_its_own_thread_and_by_the_memory_of_its_time() {
+    let mut viewer = open(|recording| {
+        for thread in [2, 3, 2] {
+            recording.thread = thread;
+            recording.launch(1, 0x100, &[0, 0]);
+        }
+        let copy = [0x6000_0000, 0x7000_0000, 64, 0x100];
+        recording.call(id::cuMemcpyHtoDAsync_v2, &copy);
+        recording.alloc(copy[1], 64);
+        recording.call(id::cuMemcpyHtoDAsync_v2, &copy);
+    });
+    viewer.keys("flaunch thread:2\n").shows("2 of 12").keys("flaunch thread:3\n").shows("1 of 12");
+    viewer.keys("fdtod\n").shows("1 of 12");
+}
+
+#[test]
 fn the_timeline_and_the_list_keep_in_step() {
     let mut viewer = open(|_| {});
     viewer
