@@ -11,6 +11,8 @@ pub enum Kind {
     Enter,
     /// Fuller arguments for the thread's open call.
     Amend,
+    /// A later start for the thread's open call, which has yet to reach the driver.
+    Postpone,
     /// The thread's open call has returned. The bytes are its outputs.
     Exit,
     /// A note on the thread's open call.

@@ -106,6 +106,12 @@ impl Sequence {
             }
             Kind::Exit => self.exit(thread, clock.ns(header.ticks), header, bytes),
             Kind::Amend => innermost(&mut self.open, &mut |body| body.input = bytes.to_vec()),
+            Kind::Postpone => {
+                let open = self.open.get_mut(&thread).and_then(|open| open.last_mut());
+                open.filter(|open| open.index.is_none())
+                    .into_iter()
+                    .for_each(|open| open.call.start_ns = clock.ns(header.ticks));
+            }
             Kind::Note => innermost(&mut self.open, &mut |body| body.notes.extend(postcard::from_bytes(bytes).ok())),
             Kind::Fact => match postcard::from_bytes(bytes) {
                 Ok(Fact::Context { key, value }) if key == channel::CORE_DUMP => self.core_dump = Some(value.into()),

@@ -38,6 +38,8 @@ pub struct Board {
     pub different: AtomicU64,
     /// How many writes were made for a kernel that might yet have made them itself.
     pub forced: AtomicU64,
+    /// How often one was held back past its recorded time, to let a kernel make it.
+    pub held: AtomicU64,
     /// Where in its file the code of an OpenMP region crashed.
     pub crash_offset: AtomicU64,
     differences: [[AtomicU64; 3]; MAX_DIFFERENCES],

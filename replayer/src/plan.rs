@@ -25,7 +25,8 @@ pub struct Plan {
     /// Where the attempt may leave files.
     pub folder: OsString,
     pub hang_after_ns: u64,
-    /// How many times longer than usual a kernel gets to make a write that may have been the host's.
+    /// How many times longer than usual a kernel gets to make a write that may have been the host's. With 0, each
+    /// write is made at its recorded time.
     pub patience: u32,
     /// Map the recorded pages at their recorded addresses, instead of repeating the allocation calls.
     pub placed: bool,

@@ -70,7 +70,7 @@ impl<'a> Runner<'a> {
                     continue;
                 }
                 // On a busy GPU a kernel can be so late that the replay makes its writes for it, and it then makes them again.
-                Stop::Finished | Stop::Fault { .. } if is_doubtful && plan.patience < PATIENT => {
+                Stop::Finished | Stop::Fault { .. } if is_doubtful && (1..PATIENT).contains(&plan.patience) => {
                     (plan.patience, self.plan.patience) = (PATIENT, PATIENT);
                     continue;
                 }

@@ -60,6 +60,22 @@ pub fn runs(runner: &mut Runner, options: &Options, expects_failure: impl Fn() -
     Ok(runs)
 }
 
+/// A kernel that waits for the host may give up while the replay holds the host's write back. If a run that went wrong
+/// gets further without that, the runner holds back no more, and the runs have to be made again.
+pub fn try_without_holding(runner: &mut Runner, runs: &[Run]) -> Result<bool> {
+    let merit = |attempt: &Attempt| {
+        (attempt.stop == Stop::Finished, attempt.differences.first().map_or(u64::MAX, |first| first.call.0))
+    };
+    let suspects = runs.iter().filter(|run| run.nudges.is_empty() && run.attempt.held > 0);
+    let Some(worst) = suspects.map(|run| merit(&run.attempt)).min().filter(|&worst| worst != (true, u64::MAX)) else {
+        return Ok(false);
+    };
+    let usual = std::mem::replace(&mut runner.plan.patience, 0);
+    let is_better = merit(&runner.attempt("checking the timing of the host's writes", Probe::None)?) > worst;
+    runner.plan.patience = if is_better { 0 } else { usual };
+    Ok(is_better)
+}
+
 /// Cuts the runner's nudges down to those that the failure needs. Returns false if it comes and goes regardless.
 pub fn reduce(runner: &mut Runner, failure: &Stop) -> Result<bool> {
     let fails = |runner: &mut Runner, nudges: &[Nudge]| -> Result<bool> {

@@ -39,7 +39,10 @@ pub fn replay(path: &Path, trace: &Trace, options: &Options, progress: &mut dyn 
         scope.spawn(read);
         search::runs(&mut runner, options, || read().as_ref().is_ok_and(has_failed))
     });
-    let (recorded, runs) = (recorded.into_inner().expect("the thread has ended")?, runs?);
+    let (recorded, mut runs) = (recorded.into_inner().expect("the thread has ended")?, runs?);
+    if !has_failed(&recorded) && !options.sanitize && search::try_without_holding(&mut runner, &runs)? {
+        runs = search::runs(&mut runner, options, || false)?;
+    }
     let mut report = judge(&mut runner, options, recorded, &runs)?;
     if options.timings && report.unable.is_none() {
         (runner.plan.nudges, runner.plan.paced) = Default::default();

@@ -146,7 +146,7 @@ impl Hook<'_> {
     #[cold]
     fn log_made(&mut self, start: u64, status: Status, interest: Interest) {
         let input = self.capture_input();
-        self.thread.enter(self.plan.row.id, start, StackId(0), &input);
+        self.thread.enter(self.plan.row.id, start.max(self.thread.looked_at), StackId(0), &input);
         self.finish(&input, status, interest);
         self.thread.input = input;
     }
@@ -162,7 +162,8 @@ impl Hook<'_> {
         let mut input = std::mem::take(&mut self.thread.input);
         // SAFETY: see `Hook`.
         let undescribed = unsafe { live::capture(self.thread, row, self.words, Phase::Entry, &mut input) };
-        self.thread.enter(row.id, arch::ticks(), stack, &input);
+        let start = arch::ticks();
+        self.thread.enter(row.id, start, stack, &input);
         // Asking about a kernel can load it, and loading can hang, so the entry has gone first.
         if undescribed.is_some_and(|function| handles::describe(self.thread, self.driver, function)) {
             // SAFETY: see `Hook`.
@@ -171,6 +172,10 @@ impl Hook<'_> {
         }
         let view = View { row, input: &input, output: &[] };
         let interest = session.watch.before(self.thread, self.driver, view);
+        if self.thread.looked_at > start {
+            let header = Header { kind: channel::Kind::Postpone, ticks: self.thread.looked_at, ..Header::default() };
+            self.thread.send(header, &[], &[]);
+        }
         let wrapped = self.plan.takes_callback.then(|| callbacks::wrap(self.thread, view, self.words)).flatten();
         self.thread.send_notes();
         let status = match wrapped {
@@ -202,7 +207,7 @@ impl Hook<'_> {
         }
         session.watch.after(self.thread, self.driver, view, status, interest);
         let stack = if status.is_answer() { StackId(0) } else { stacks::current(self.thread, row.id.0.into()) };
-        self.thread.exit(status, end, stack, &output);
+        self.thread.exit(status, end.max(self.thread.looked_at), stack, &output);
         self.thread.output = output;
     }
 

@@ -27,6 +27,8 @@ pub struct Thread {
     pub kernels: KernelCache,
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
+    /// When it last looked at memory that kernels can reach.
+    pub looked_at: u64,
     /// Hashes of recent queries with their answers.
     pub answers: [[u64; 2]; 1 << ANSWER_BITS],
     /// How many driver calls the thread has logged, besides polls, cheap queries and the usual launches. Every copy counts.
@@ -101,7 +103,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     sender.board.thread.store(id.0, Relaxed);
     // The board may have been another thread's, whose answers are not this one's.
     sender.board.tallies[..calls::cuda::COUNT].iter().for_each(|tally| tally.latest.store(0, Relaxed));
-    let (pass, kernels, notes, driver_calls, image, input, output) = Default::default();
+    let (pass, kernels, notes, looked_at, driver_calls, image, input, output) = Default::default();
     let answers = [[0; 2]; 1 << ANSWER_BITS];
     let mut thread = Box::new(Thread {
         sender,
@@ -111,6 +113,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
         stacks,
         kernels,
         notes,
+        looked_at,
         answers,
         driver_calls,
         image,

@@ -48,6 +48,30 @@ fn a_wait_does_not_cover_the_download_that_another_thread_queues_during_it() -> 
 }
 
 #[test]
+fn threads_that_see_each_others_blocks_change_replay_equal() -> Result<()> {
+    for _ in 0..3 {
+        replays(&recorded("neighbours items")?, "", clean(4 * 151))?;
+        for way in ["mapped", "context", "copies", "copies shared", "copies own"] {
+            replays(&recorded(&format!("neighbours {way}"))?, "", all_equal())?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_host_can_change_what_one_kernel_wrote_while_the_next_in_its_stream_runs() -> Result<()> {
+    replays(&recorded("watched halves")?, "", all_equal()).map(drop)
+}
+
+#[test]
+fn a_kernel_with_a_deadline_gets_the_hosts_flag_in_time() -> Result<()> {
+    for line in ["watched deadline", "watched deadline late", "watched deadline late fatal"] {
+        replays(&recorded(line)?, "", all_equal())?;
+    }
+    Ok(())
+}
+
+#[test]
 fn only_the_changed_piece_of_a_large_upload_is_stored_again() -> Result<()> {
     let gpu = recorded("watched repeat")?;
     assert_eq!(open(&gpu, "run.trace")?.stored_data_bytes() / calls::content::PIECE as u64, 36 + 2);

@@ -58,6 +58,7 @@ typedef struct {
   X(EventCreate, , Handle *, u32)                                                             \
   X(EventRecord, , Handle, Handle)                                                            \
   X(EventQuery, , Handle)                                                                     \
+  X(EventSynchronize, , Handle)                                                               \
   X(StreamBeginCapture, _v2, Handle, int)                                                     \
   X(StreamEndCapture, , Handle, Handle *)                                                     \
   X(GraphInstantiateWithFlags, , Handle *, Handle, u64)                                       \

@@ -109,6 +109,45 @@ static void crowded(Handle context) {
   pthread_join(thread, NULL);
 }
 
+// Double buffering: the host works on one word as soon as its kernel has finished, while the next kernel has the other.
+static void halves(void) {
+  Handle busy = kernel(KERNELS, "busy"), stream = new_stream(), done[2];
+  u64 *words = pinned(16), result = zeros(16);
+  for (int half = 0; half < 2; half++) check(cu.EventCreate(done + half, 0));
+  for (int round = 0; round < 6; round++) {
+    int half = round % 2;
+    if (round >= 2) check(cu.EventSynchronize(done[half]));
+    words[half] += round;
+    check(LAUNCH(busy, 1, stream, 20 * MILLISECOND));
+    check(LAUNCH(mix, 1, stream, (u64)(words + half), 1));
+    check(cu.EventRecord(done[half], stream));
+  }
+  check(cu.CtxSynchronize());
+  check(cu.MemcpyDtoD(result, (u64)words, 16));
+  checksum(result, 2);
+}
+
+// Waits 1.5 s for a flag. Then it writes 2 at an offset from there.
+static const char IMPATIENT[] = HEADER
+    ".entry impatient(.param .u64 flag, .param .u64 offset) {" REGISTERS
+    HERE "ld.param.u64 %d0, [flag]; ld.param.u64 %d4, [offset]; mov.u64 %d1, %globaltimer; add.u64 %d2, %d1, 1500000000;"
+    HERE "again: ld.volatile.global.u64 %d3, [%d0]; setp.ne.u64 %p, %d3, 0; @%p ret;"
+    HERE "mov.u64 %d1, %globaltimer; setp.lt.u64 %p, %d1, %d2; @%p bra again;"
+    HERE "add.u64 %d0, %d0, %d4; st.global.u64 [%d0], 2; ret; }\n";
+
+// Holds a stream until the host sets a flag, as XLA does to time a kernel. Another stream has old work that nothing has
+// waited for, or else the flag comes late.
+static void deadline(int is_late, int is_fatal) {
+  Handle impatient = kernel(IMPATIENT, "impatient"), stream = new_stream();
+  volatile u64 *flag = pinned(8);
+  check(LAUNCH(mix, 1, new_stream(), zeros(8), 1));
+  if (!is_late) usleep(800000);
+  check(LAUNCH(impatient, 1, stream, (u64)flag, is_fatal ? WILD : 0));
+  if (is_late) usleep(800000);
+  *flag = 1;
+  check(cu.StreamSynchronize(stream));
+}
+
 static u64 *managed(size_t bytes) {
   u64 *block;
   check(cu.MemAllocManaged((void **)&block, bytes, 1));
@@ -148,6 +187,8 @@ int main(int argc, char **argv) {
   if (GIVEN("exposed")) exposed();
   if (GIVEN("items")) items();
   if (GIVEN("crowded")) crowded(context);
+  if (GIVEN("deadline")) deadline(GIVEN("late"), GIVEN("fatal"));
+  if (GIVEN("halves")) halves();
   if (GIVEN("repeat")) repeat();
   if (GIVEN("reset")) reset(managed(4096), 3, GIVEN("shared") ? new_stream() : NULL);
   // Comparing all of such a block at each launch and wait would take minutes.

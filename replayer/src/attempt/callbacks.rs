@@ -118,7 +118,7 @@ impl Callbacks {
         self.changed.wait_while(&mut state, |state| !state.arrived.remove(&index));
         state.wanted = None;
         drop(state);
-        shared.writes.compare(shared, &job.call, &Staging::default())?;
+        shared.writes.compare(shared, &job.call)?;
         shared.writes.before(shared, job, &Staging::default())?;
         shared.started.raise(job.number + 1);
         let mut state = self.state.lock();

@@ -3,10 +3,12 @@
 use super::Shared;
 use super::arguments::Arguments;
 use super::backlog::Backlog;
-use super::job::{Handful, Job};
+use super::job::{Earlier, Handful, Job, Return};
 use super::launch::{Bench, Launch};
+use super::pacing::Moment;
 use super::turns::Counter;
 use super::worker::Worker;
+use super::writes;
 use crate::plan::Stop;
 use analysis::Model;
 use calls::{CallIndex, Status, ThreadId};
@@ -33,6 +35,14 @@ struct Inbox {
     returned: Arc<Counter>,
 }
 
+struct Returning {
+    thread: ThreadId,
+    sign: Return,
+    is_wait: bool,
+    /// The call, if it has to be closed.
+    unclosed: Option<Call>,
+}
+
 struct Dispatcher {
     shared: &'static Shared,
     inboxes: FxHashMap<ThreadId, Inbox>,
@@ -42,16 +52,20 @@ struct Dispatcher {
     /// Where launches are drafted.
     arguments: Arguments,
     /// The jobs that had not returned when the latest one started, by their recorded ends.
-    returning: BTreeMap<(u64, u64), (ThreadId, Arc<Counter>)>,
+    returning: BTreeMap<(u64, u64), Returning>,
     jobs: u64,
     /// The call that is being read. All before it have been dispatched.
     next: CallIndex,
     /// The latest start or return of a job so far.
     busy_until_ns: u64,
+    /// The latest job leaves some stream in a capture.
+    capturing: bool,
+    /// The start of the latest job that queues work.
+    work_ns: u64,
 }
 
 pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
-    let (inboxes, threads, arguments, returning, jobs, next, busy_until_ns) = Default::default();
+    let (inboxes, threads, arguments, returning, jobs, next, busy_until_ns, capturing, work_ns) = Default::default();
     let mut dispatcher = Dispatcher {
         shared,
         inboxes,
@@ -62,6 +76,8 @@ pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
         jobs,
         next,
         busy_until_ns,
+        capturing,
+        work_ns,
     };
     let (mut model, mut backlog, mut now_ns, mut fault_ns) = (Model::default(), Backlog::default(), 0, None);
     for call in shared.trace.calls() {
@@ -84,6 +100,8 @@ pub(super) fn run(shared: &'static Shared) -> Result<(), Stop> {
     dispatcher.hand_over();
     dispatcher.inboxes.clear();
     dispatcher.threads.drain(..).for_each(|thread| _ = thread.join());
+    let mut unclosed = std::mem::take(&mut dispatcher.returning).into_values().filter_map(|last| last.unclosed);
+    unclosed.try_for_each(|call| shared.writes.close(shared, &call, &dispatcher.moment()))?;
     let oldest_ns = backlog.oldest_ns(&model).unwrap_or(now_ns);
     Worker::new(shared).drain(shared.budget_ns(now_ns.saturating_sub(oldest_ns)))
 }
@@ -96,9 +114,17 @@ impl Dispatcher {
             self.shared.survey.wait();
         }
         while let Some(entry) = self.returning.first_entry().filter(|entry| entry.key().0 <= start_ns) {
-            let ((end_ns, number), (other, returned)) = entry.remove_entry();
+            let ((end_ns, _), earlier) = entry.remove_entry();
             self.busy_until_ns = self.busy_until_ns.max(end_ns);
-            job.after.extend((other != thread).then_some((returned, number + 1)));
+            job.after.extend((earlier.thread != thread).then_some(Earlier::Return(earlier.sign)));
+            job.after.extend(earlier.unclosed.map(|call| Earlier::Close(Box::new((call, self.moment())))));
+        }
+        if writes::has_writes_before(&job.call) {
+            job.moment = self.moment();
+        }
+        self.capturing = job.capturing;
+        if job.lane.is_some() {
+            self.work_ns = start_ns;
         }
         let number = self.jobs;
         (job.number, job.think_ns) = (number, start_ns.saturating_sub(self.busy_until_ns));
@@ -107,8 +133,14 @@ impl Dispatcher {
         }
         let Inbox { waiting, bench, returned, .. } = self.inboxes.get_mut(&thread).expect("its worker has started");
         job.launch = Launch::draft(self.shared, &job, &mut self.arguments, *bench, &mut waiting.words);
+        let returning = Returning {
+            thread,
+            sign: Return(returned.clone(), number + 1),
+            is_wait: job.call.row.verb.is_wait(),
+            unclosed: writes::needs_closing(&job.call).then(|| job.call.clone()),
+        };
         waiting.jobs.push(job);
-        self.returning.extend(end_ns.map(|end_ns| ((end_ns, number), (thread, returned.clone()))));
+        self.returning.extend(end_ns.map(|end_ns| ((end_ns, number), returning)));
         (self.jobs, self.busy_until_ns) = (number + 1, start_ns);
         if self.jobs.is_multiple_of(HANDFUL) {
             self.hand_over();
@@ -117,6 +149,11 @@ impl Dispatcher {
             }
         }
         Ok(())
+    }
+
+    fn moment(&self) -> Moment {
+        let beside = self.returning.values().filter(|other| !other.is_wait).map(|other| other.sign.clone()).collect();
+        Moment { beside, capturing: self.capturing, work_ns: self.work_ns }
     }
 
     fn start_worker(&mut self, call: &Call) -> Result<(), Stop> {

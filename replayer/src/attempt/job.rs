@@ -3,10 +3,12 @@
 use super::Shared;
 use super::backlog::Backlog;
 use super::launch::Launch;
+use super::pacing::Moment;
 use super::survey::Level;
 use super::turns::Counter;
 use analysis::Model;
 use analysis::activity::is_trouble;
+use calls::notes::Note;
 use calls::omp::Action;
 use calls::order::{Lane, Placement};
 use calls::{Class, Status};
@@ -21,14 +23,18 @@ pub struct Job {
     pub call: Call,
     /// Jobs start in the order of their numbers.
     pub number: u64,
-    /// Other workers' counts of returned jobs, and the values that they must have reached.
-    pub after: Vec<(Arc<Counter>, u64)>,
+    /// What has to come first, for the calls that returned between the previous job's start and its own.
+    pub after: Vec<Earlier>,
+    /// Filled in if there are late writes to make before it.
+    pub moment: Moment,
     /// How long nothing had been called before it.
     pub think_ns: u64,
     /// The call hangs if it takes longer.
     pub budget_ns: u64,
     /// How long the work that it could wait for had been queued, when it returned in the recording.
     pub span_ns: u64,
+    /// If it queues work on host memory, how long the work that this follows had been queued.
+    pub backlog_ns: u64,
     /// The stream that it queues work in.
     pub lane: Option<Lane>,
     pub is_captured: bool,
@@ -38,6 +44,17 @@ pub struct Job {
     pub is_failure: bool,
     /// Its short path, if it has one.
     pub launch: Option<Launch>,
+}
+
+/// A worker's count of returned jobs, and the value that it has once a certain job has returned.
+#[derive(Clone)]
+pub struct Return(pub Arc<Counter>, pub u64);
+
+pub enum Earlier {
+    /// Another worker's job has to return.
+    Return(Return),
+    /// A call has returned, and has yet to be [closed](super::writes::Writes::close).
+    Close(Box<(Call, Moment)>),
 }
 
 /// Jobs that go to a worker together.
@@ -67,13 +84,19 @@ impl Job {
         let may_compile = oldest_ns.is_none() && call.end_ns.is_some() && call.view().action() != Some(Action::Region);
         let placement = step.placement;
         drop(step.op);
+        let is_issue = call.body.notes.iter().any(|note| matches!(note, Note::Issued(_)));
+        let ahead = is_issue.then(|| model.order.ahead(call.thread, call.view().stream()));
+        let backlog_ns =
+            ahead.and_then(|ahead| model.oldest_ns(&ahead)).map_or(0, |ns| call.start_ns.saturating_sub(ns));
         Some(Job {
             call,
             number: 0,
             after: Vec::new(),
+            moment: Moment::default(),
             think_ns: 0,
             budget_ns: shared.budget_ns(span_ns).max(if may_compile { COMPILE_NS } else { 0 }),
             span_ns,
+            backlog_ns,
             lane,
             is_captured: matches!(placement, Placement::Captured(_)),
             capturing: model.order.is_capturing(),

@@ -12,6 +12,7 @@ mod machine;
 mod markers;
 mod nudges;
 mod offload;
+mod pacing;
 mod placed;
 mod staging;
 mod stopwatch;

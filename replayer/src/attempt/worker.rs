@@ -1,7 +1,7 @@
 //! Makes one recorded thread's calls.
 
 use super::arguments::Arguments;
-use super::job::{Handful, Job};
+use super::job::{Earlier, Handful, Job, Return};
 use super::launch::Bench;
 use super::staging::Staging;
 use super::stopwatch::Stopwatch;
@@ -81,7 +81,14 @@ impl Worker {
     fn take_turn(&mut self, job: &Job, words: &[u64], bench: &mut Bench) {
         let shared = self.shared;
         shared.started.wait_turn(job.number);
-        job.after.iter().for_each(|(returned, count)| returned.wait(*count));
+        for earlier in &job.after {
+            match earlier {
+                Earlier::Return(Return(returned, count)) => returned.wait(*count),
+                Earlier::Close(closing) => {
+                    shared.writes.close(shared, &closing.0, &closing.1).unwrap_or_else(|stop| end(shared.board, stop))
+                }
+            }
+        }
         if shared.plan.paced {
             pause(Duration::from_nanos(job.think_ns).min(LONGEST_PAUSE));
         }
@@ -154,7 +161,7 @@ impl Worker {
                 shared.nudges.after(shared, job, &op)?;
             }
         }
-        shared.writes.after(shared, job, &self.staging)
+        shared.writes.after(shared, call, &self.staging)
     }
 
     fn make(&mut self, job: &Job, op: &Op) -> Result<Status, Stop> {

@@ -1,45 +1,22 @@
-//! Repeats the host's writes to memory that the GPU reads, at the right moments, and compares downloads.
+//! Repeats the host's writes to memory that the GPU reads, and compares downloads.
 
+use super::Shared;
 use super::job::Job;
+use super::pacing::{Moment, Pacing};
 use super::staging::Staging;
-use super::{Shared, end};
 use crate::board::Difference;
 use crate::plan::Stop;
+use calls::Region;
 use calls::content::{Content, Digest};
-use calls::cuda::id;
-use calls::notes::{LateWrite, Note, Ticket};
-use calls::op::Stream;
-use calls::{CallIndex, Handle, Region, Status};
+use calls::notes::{LateWrite, Note};
+use calls::op::Verb;
 use format::Call;
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
-use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 use zerocopy::FromBytes;
-
-/// A kernel that may have made a write gets twice its recorded time to make it again, and this much more.
-const GRACE: Duration = Duration::from_millis(5);
-const PAUSE: Duration = Duration::from_micros(100);
-/// Only so many of the latest issues are remembered.
-const MAX_ISSUES: usize = 1 << 20;
-
-/// A call that queued work on host memory.
-#[derive(Clone, Copy)]
-struct Issue {
-    call: CallIndex,
-    stream: Stream,
-    recorded_ns: u64,
-    /// How long the work before it had been queued.
-    backlog_ns: u64,
-    at: Instant,
-}
 
 #[derive(Default)]
 pub struct Writes {
-    issues: Mutex<BTreeMap<u64, Issue>>,
-    /// Waits during which memory changed, and when each has waited long enough to suggest that it needs the change.
-    waits: Mutex<Vec<(Instant, Call)>>,
+    pacing: Pacing,
 }
 
 fn late_writes(call: &Call, during: bool) -> impl Iterator<Item = &LateWrite> {
@@ -53,6 +30,22 @@ fn has_writes_during(call: &Call) -> bool {
     late_writes(call, true).next().is_some()
 }
 
+pub fn has_writes_before(call: &Call) -> bool {
+    late_writes(call, false).next().is_some()
+}
+
+/// Whether the shim found anything in memory that kernels can reach when this call returned.
+pub fn needs_closing(call: &Call) -> bool {
+    let has_news = || has_writes_during(call) || call.body.notes.iter().any(|note| from_kernels(call, note).is_some());
+    !call.body.notes.is_empty() && call.row.verb != Verb::HostFunction && call.view().action().is_none() && has_news()
+}
+
+/// The region of a note on what kernels wrote to host memory, and not on what a copy delivered.
+fn from_kernels(call: &Call, note: &Note) -> Option<Region> {
+    let &Note::Download { region, issued: None, .. } = note else { return None };
+    call.view().op().sides().all(|side| side.region != region).then_some(region)
+}
+
 impl Writes {
     /// Makes the writes that came before a call.
     pub(super) fn before(&'static self, shared: &'static Shared, job: &Job, staging: &Staging) -> Result<(), Stop> {
@@ -61,49 +54,52 @@ impl Writes {
             match note {
                 Note::Upload { region, content } => write(shared, call, staging, *region, content)?,
                 Note::LateWrite(late) if !late.during => {
-                    self.pace(shared, job, late)?;
+                    self.hold(shared, call, late, &job.moment)?;
                     apply(shared, call, late)?;
                 }
-                &Note::Issued(ticket) => {
-                    let issue = Issue {
-                        call: call.index,
-                        stream: call.view().stream(),
-                        recorded_ns: call.start_ns,
-                        backlog_ns: job.span_ns,
-                        at: Instant::now(),
-                    };
-                    let mut issues = self.issues.lock();
-                    issues.insert(ticket.0, issue);
-                    if issues.len() > MAX_ISSUES {
-                        issues.pop_first();
-                    }
-                }
+                &Note::Issued(ticket) => self.pacing.issue(shared, ticket, job),
                 _ => {}
             }
         }
         if has_writes_during(call) && call.row.id != calls::CallId::HOST_FUNCTION {
-            static HELPER: Once = Once::new();
-            HELPER.call_once(|| _ = std::thread::spawn(move || self.help_waits(shared)));
-            let patience = (Duration::from_nanos(job.span_ns) + GRACE) * shared.plan.patience;
-            let patience = patience + Duration::from_nanos(shared.nudges.delay_ns);
-            let due = Instant::now() + patience.min(Duration::from_nanos(job.budget_ns / 2));
-            self.waits.lock().push((due, call.clone()));
+            self.pacing.offer_help(shared, job);
         }
         Ok(())
     }
 
-    /// Makes the writes that came during a call, and compares what the call delivered.
-    pub(super) fn after(&self, shared: &Shared, job: &Job, staging: &Staging) -> Result<(), Stop> {
-        let call = &job.call;
-        if has_writes_during(call) {
-            self.waits.lock().retain(|(_, waiting)| waiting.index != call.index);
-            apply_during(shared, call)?;
-        }
-        self.compare(shared, call, staging)
+    /// Compares what the copies delivered that a call has waited for.
+    pub(super) fn after(&self, shared: &Shared, call: &Call, staging: &Staging) -> Result<(), Stop> {
+        self.compare_some(shared, call, staging, |note| from_kernels(call, note).is_none())
     }
 
-    pub(super) fn compare(&self, shared: &Shared, call: &Call, staging: &Staging) -> Result<(), Stop> {
-        for note in &call.body.notes {
+    /// Makes the writes that came during a call, and compares what kernels wrote. Other threads' writes are among
+    /// those, so this is done in the recorded order of returns, and not when the call happens to return here.
+    pub(super) fn close(&self, shared: &Shared, call: &Call, moment: &Moment) -> Result<(), Stop> {
+        self.pacing.withdraw_help(call.index);
+        // What is compared has no unfinished kernels. Elsewhere one that the call did not wait for may be the writer.
+        let compared = || call.body.notes.iter().filter_map(|note| from_kernels(call, note));
+        for late in late_writes(call, true) {
+            if !compared().any(|region| region.overlaps(&late.region.span())) {
+                self.hold(shared, call, late, moment)?;
+            }
+            apply(shared, call, late)?;
+        }
+        self.compare_some(shared, call, &Staging::default(), |note| from_kernels(call, note).is_some())
+    }
+
+    /// Compares all that a call delivered, if it is one that needs no closing.
+    pub(super) fn compare(&self, shared: &Shared, call: &Call) -> Result<(), Stop> {
+        self.compare_some(shared, call, &Staging::default(), |_| true)
+    }
+
+    fn compare_some(
+        &self,
+        shared: &Shared,
+        call: &Call,
+        staging: &Staging,
+        is_wanted: impl Fn(&Note) -> bool,
+    ) -> Result<(), Stop> {
+        for note in call.body.notes.iter().filter(|note| is_wanted(note)) {
             let &Note::Download { region, digest, issued } = note else { continue };
             if let Some(folder) = &shared.plan.save {
                 let bytes = shared
@@ -117,7 +113,7 @@ impl Writes {
             match found.ok_or_else(|| unknown_memory(call, region))? {
                 found if found == digest => _ = shared.board.same.fetch_add(1, Relaxed),
                 found => {
-                    let call = issued.and_then(|ticket| self.issue(ticket)).map_or(call.index, |issue| issue.call);
+                    let call = issued.and_then(|ticket| self.pacing.issuer(ticket)).unwrap_or(call.index);
                     shared.board.differs(Difference {
                         call,
                         address: region.start.0,
@@ -129,53 +125,12 @@ impl Writes {
         Ok(())
     }
 
-    fn issue(&self, ticket: Ticket) -> Option<Issue> {
-        self.issues.lock().get(&ticket.0).copied()
-    }
-
-    /// A write that raced with queued work keeps its recorded distance from that work, where the replay would rush it.
-    fn pace(&self, shared: &Shared, job: &Job, late: &LateWrite) -> Result<(), Stop> {
-        let Some(issue) = self.issue(late.pending) else { return Ok(()) };
-        let recorded = Duration::from_nanos(job.call.start_ns.saturating_sub(issue.recorded_ns));
-        let delay = if late.before.is_some() {
-            (recorded + Duration::from_nanos(issue.backlog_ns.saturating_add(shared.nudges.delay_ns))) * 2
-                + GRACE * shared.plan.patience
-        } else {
-            recorded
-        };
-        let (before, after) = (
-            load(shared, &job.call, late.before.as_ref())?,
-            load(shared, &job.call, late.before.as_ref().and(Some(&late.content)))?,
-        );
-        let stream =
-            shared.handles.stream(issue.stream).filter(|_| !job.capturing && issue.stream != Stream::PerThread);
-        loop {
-            let left = delay.saturating_sub(issue.at.elapsed());
-            let is_made = || contested(shared, late.region, &before, &after, |_, _| {}) == Some(0);
-            let is_idle =
-                |stream: Handle| shared.driver.tell(id::cuStreamQuery, &[stream.0]) != Status::CUDA_ERROR_NOT_READY;
-            if (late.before.is_some() && is_made()) || (left > PAUSE && stream.is_some_and(is_idle)) {
-                return Ok(());
-            }
-            if left.is_zero() {
-                shared.board.forced.fetch_add(late.before.is_some().into(), Relaxed);
-                return Ok(());
-            }
-            if left > PAUSE { std::thread::sleep(PAUSE) } else { std::hint::spin_loop() }
-        }
-    }
-
-    /// Another thread of the program may have set a flag that a kernel, and so the wait, was waiting for.
-    fn help_waits(&self, shared: &Shared) {
-        loop {
-            std::thread::sleep(Duration::from_millis(1));
-            for (_, call) in self.waits.lock().extract_if(.., |(due, _)| *due <= Instant::now()) {
-                shared.board.forced.fetch_add(1, Relaxed);
-                if let Err(stop) = apply_during(shared, &call) {
-                    end(shared.board, stop);
-                }
-            }
-        }
+    fn hold(&self, shared: &Shared, call: &Call, late: &LateWrite, moment: &Moment) -> Result<(), Stop> {
+        let before = load(shared, call, late.before.as_ref())?;
+        let after = load(shared, call, late.before.as_ref().and(Some(&late.content)))?;
+        let is_made = || contested(shared, late.region, &before, &after, |_, _| {}) == Some(0);
+        self.pacing.hold(shared, call, late, moment, is_made);
+        Ok(())
     }
 }
 

@@ -38,6 +38,7 @@ pub struct Attempt {
     pub has_dumped: bool,
     pub complaint: Option<Complaint>,
     pub forced: u64,
+    pub held: u64,
     /// Where in its file the code of an OpenMP region crashed, or 0.
     pub crash_offset: u64,
     /// How long each call's work took, if that was measured.
@@ -85,6 +86,7 @@ pub fn run(trace: &Trace, plan: &Plan, progress: &mut dyn FnMut(u64)) -> Result<
         complaint,
         has_dumped: plan.file(file::CORE).exists(),
         forced: board.forced.load(Relaxed),
+        held: board.held.load(Relaxed),
         crash_offset: board.crash_offset.load(Relaxed),
         durations: durations.as_chunks().0.as_chunks().0.iter().map(pair).collect(),
         stop,

@@ -2,10 +2,10 @@
 
 use crate::live;
 use crate::thread::Thread;
-use calls::Region;
 use calls::content::{Content, Digest};
 use calls::notes::{LateWrite, Note, Ticket};
 use calls::order::{Order, Stamp};
+use calls::{Region, ThreadId};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -29,6 +29,8 @@ pub struct Copies {
     uploads: Sorted<Content>,
     /// With whether the result is to be compared.
     downloads: Sorted<bool>,
+    /// The destinations of calls that have yet to return. Those downloads may have landed all the same.
+    expected: Vec<(ThreadId, Region)>,
 }
 
 impl<T> Default for Sorted<T> {
@@ -80,7 +82,19 @@ impl Copies {
 
     /// The parts of a range that are the host's to write. A pending download's destination is the GPU's.
     pub fn host_parts(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        subtract(range.clone(), self.downloads.overlapping(range).flat_map(|download| download.region.runs()))
+        let pending = self.downloads.overlapping(range.clone()).map(|download| download.region);
+        let expected = self.expected.iter().map(|&(_, region)| region).filter(|region| region.overlaps(&range));
+        subtract(range.clone(), pending.chain(expected).flat_map(|region| region.runs()))
+    }
+
+    /// The thread is about to ask for a download.
+    pub fn expect(&mut self, thread: ThreadId, region: Region) {
+        self.expected.push((thread, region));
+    }
+
+    /// The thread's call has returned.
+    pub fn returned(&mut self, thread: ThreadId) {
+        self.expected.retain(|&(owner, _)| owner != thread);
     }
 
     /// Records the source of a copy that has just been queued.

@@ -25,10 +25,8 @@ pub struct Lone {
     ticket: Ticket,
 }
 
-impl Lone {
-    fn region(&self) -> Region {
-        Region::linear(Address(self.words[0]), self.words[2])
-    }
+fn destination([to, _, len, _]: Words) -> Region {
+    Region::linear(Address(to), len)
 }
 
 impl Watch {
@@ -38,8 +36,10 @@ impl Watch {
             id::cuMemcpyDtoHAsync_v2 | id::cuMemcpyDtoHAsync_v2_ptsz if !self.is_engaged() => {
                 let words @ [to, from, len, _] = Words::read_from_bytes(view.input).ok()?;
                 let is_to_pinned = self.blocks.residence(Address(to)) == Some(Residence::Pinned);
-                (is_to_pinned && len > 0 && self.blocks.residence(Address(from)).is_none())
-                    .then_some(Interest::LoneDownload(words))
+                (is_to_pinned && len > 0 && self.blocks.residence(Address(from)).is_none()).then(|| {
+                    self.state.lock().copies.expect(thread.id, destination(words));
+                    Interest::LoneDownload(words)
+                })
             }
             id::cuStreamSynchronize | id::cuStreamSynchronize_ptsz if self.is_engaged() => {
                 let state = self.state.lock();
@@ -54,6 +54,7 @@ impl Watch {
         let ticket = self.ticket();
         thread.notes.push(Note::Issued(ticket));
         self.with_state(|state| {
+            state.copies.returned(thread.id);
             let is_alone = !state.is_engaged() && state.unmapping == 0;
             state.lone = Some(Lone { thread: thread.id, row: view.row, words, stream: view.stream(), ticket });
             if !is_alone {
@@ -68,7 +69,7 @@ impl Watch {
             drop(state);
             return self.after_crowded_wait(thread, ticket);
         };
-        note_download(thread, lone.region(), ticket);
+        note_download(thread, destination(lone.words), ticket);
         self.engaged.store(0, Relaxed);
     }
 
@@ -92,7 +93,7 @@ impl State {
         let Some(lone) = self.lone.take() else { return };
         let view = View { row: lone.row, input: lone.words.as_bytes(), output: &[] };
         if let Placement::Queued(stamp) = self.order.apply(lone.thread, view, &view.op()) {
-            self.copies.download(lone.region(), stamp, lone.ticket, true);
+            self.copies.download(destination(lone.words), stamp, lone.ticket, true);
         }
     }
 }

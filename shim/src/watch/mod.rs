@@ -161,7 +161,11 @@ impl Watch {
     fn after_other(&self, thread: &mut Thread, driver: &Driver, view: View, status: Status, interest: Interest) {
         let op = view.op();
         match interest {
-            Interest::None | Interest::LoneDownload(_) | Interest::LoneWait(_) => {}
+            Interest::None | Interest::LoneWait(_) => {}
+            Interest::LoneDownload(_) => self.with_state(|state| state.returned(thread.id, &[])),
+            Interest::Work(queued) if !status.is_ok() => {
+                self.with_state(|state| state.returned(thread.id, &queued.reaches));
+            }
             Interest::Unmapping => {
                 let gone = self.blocks.remove_unknown(driver);
                 self.with_state(|state| {
@@ -255,6 +259,7 @@ impl State {
 
     /// Records what the host has changed in memory that unfinished work can still read.
     fn look_for_late_writes(&mut self, thread: &mut Thread, during: bool) {
+        self.time_look(thread);
         if self.unmapping == 0 {
             self.copies.look_again(thread, during);
             self.windows.look_again(thread, &self.copies, during);
@@ -263,11 +268,26 @@ impl State {
 
     /// The program has learnt that this work has finished.
     fn finish(&mut self, thread: &mut Thread, work: &Clock) {
+        self.time_look(thread);
         self.order.finish(work);
         if self.unmapping == 0 {
             self.copies.finish(thread, &self.order).into_iter().for_each(|region| self.windows.delivered(region));
             self.windows.finish(thread, &self.order, &self.copies);
         }
+    }
+
+    /// A look finds other threads' writes too, and each is recorded once. So a replay needs the looks in their order,
+    /// and a call that looks takes its start or its end from here, under the lock.
+    fn time_look(&self, thread: &mut Thread) {
+        if !self.windows.is_empty() {
+            thread.looked_at = arch::ticks();
+        }
+    }
+
+    /// The thread's call to queue work has returned.
+    fn returned(&mut self, thread: ThreadId, reaches: &[Reach]) {
+        self.copies.returned(thread);
+        self.windows.returned(thread, reaches);
     }
 
     fn forget(&mut self, block: &Block) {

@@ -7,10 +7,10 @@ use super::blocks::Reach;
 use super::copies::{Copies, is_readable, subtract};
 use crate::live;
 use crate::thread::Thread;
-use calls::Region;
 use calls::content::{Content, Digest};
 use calls::notes::{LateWrite, Note, Ticket};
 use calls::order::{Order, Stamp};
+use calls::{Region, ThreadId};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -25,9 +25,13 @@ const STRETCH: usize = 256;
 
 /// The unfinished work of one stream on one window.
 pub struct User {
+    pub first: Stamp,
     pub latest: Stamp,
+    /// That of the first.
     pub oldest: Ticket,
     pub writes: bool,
+    /// The threads that are queueing more of it. No wait is known to cover that.
+    pub callers: Vec<ThreadId>,
 }
 
 pub struct Window {
@@ -105,9 +109,10 @@ impl Window {
 
     /// Drops the users that have finished, and finds out what their kernels wrote.
     pub fn finish(&mut self, thread: &mut Thread, copies: &Copies, order: &Order) {
-        let is_finished = |user: &User| order.is_finished(user.latest);
+        let is_finished = |user: &User| user.callers.is_empty() && order.is_finished(user.latest);
         let writers = || self.users.iter().filter(|user| user.writes);
-        match (writers().any(is_finished), writers().all(is_finished)) {
+        // The host may use what the first kernel wrote while later ones still run.
+        match (writers().any(|user| order.is_finished(user.first)), writers().all(is_finished)) {
             (false, _) => {}
             _ if !self.managed => self.look_at_all(thread, copies, true),
             // Reading managed memory would pull it from under the other kernels.

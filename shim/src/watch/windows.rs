@@ -4,9 +4,9 @@ use super::blocks::Reach;
 use super::copies::{Copies, is_readable, subtract};
 use super::window::{User, Window};
 use crate::thread::Thread;
-use calls::Region;
 use calls::notes::Ticket;
 use calls::order::{Order, Stamp};
+use calls::{Region, ThreadId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ pub struct Windows {
     /// No kernel has been launched since the last wait.
     rested: bool,
     /// The threads that are in a host function. What changes meanwhile is left for them to find.
-    pub in_callback: Vec<calls::ThreadId>,
+    pub in_callback: Vec<ThreadId>,
 }
 
 impl Windows {
@@ -143,23 +143,53 @@ impl Windows {
         region.runs().flat_map(|run| subtract(run, holes.iter().cloned())).map(Region::of).collect()
     }
 
-    /// Work that may read and write these has been queued.
-    pub fn use_by(&mut self, reaches: &[Reach], stamp: Stamp, ticket: &mut dyn FnMut() -> Ticket) {
-        reaches.iter().for_each(|reach| self.add_user(&reach.range, stamp, true, ticket));
+    /// Work that may read and write these has been queued, or `caller` is about to queue it.
+    pub fn use_by(
+        &mut self,
+        reaches: &[Reach],
+        stamp: Stamp,
+        caller: Option<ThreadId>,
+        ticket: &mut dyn FnMut() -> Ticket,
+    ) {
+        reaches.iter().for_each(|reach| self.add_user(&reach.range, stamp, true, caller, ticket));
+    }
+
+    /// The call of that `caller` has returned.
+    pub fn returned(&mut self, caller: ThreadId, reaches: &[Reach]) {
+        for reach in reaches {
+            let users = self.overlapping(&reach.range).flat_map(|window| &mut window.users);
+            users.for_each(|user| user.callers.retain(|&other| other != caller));
+        }
     }
 
     /// A copy from this region has been queued.
     pub fn read_by(&mut self, region: Region, stamp: Stamp, ticket: Ticket) {
-        self.add_user(&region.span(), stamp, false, &mut || ticket);
+        self.add_user(&region.span(), stamp, false, None, &mut || ticket);
     }
 
-    fn add_user(&mut self, range: &Range<u64>, stamp: Stamp, writes: bool, ticket: &mut dyn FnMut() -> Ticket) {
+    fn add_user(
+        &mut self,
+        range: &Range<u64>,
+        stamp: Stamp,
+        writes: bool,
+        caller: Option<ThreadId>,
+        ticket: &mut dyn FnMut() -> Ticket,
+    ) {
         let mut starts = Vec::new();
         for window in self.overlapping(range) {
             match window.users.iter_mut().find(|user| user.latest.lane == stamp.lane && user.writes == writes) {
-                Some(user) => user.latest = stamp,
+                Some(user) => {
+                    user.latest.position = user.latest.position.max(stamp.position);
+                    user.callers.extend(caller);
+                }
                 None => {
-                    window.users.push(User { latest: stamp, oldest: ticket(), writes });
+                    window.users.push(User {
+                        first: stamp,
+                        latest: stamp,
+                        oldest: ticket(),
+                        writes,
+                        callers: Vec::from_iter(caller),
+                    });
                     starts.push(window.range.start);
                 }
             }

@@ -7,7 +7,7 @@ use crate::thread::Thread;
 use calls::content::{Content, Digest};
 use calls::notes::Note;
 use calls::op::{Declared, Op, Side, Work};
-use calls::order::{self, Blocking, Clock, Placement, Residence};
+use calls::order::{self, Blocking, Clock, Placement, Residence, Stamp};
 use calls::{Region, View};
 use channel::Payload;
 use driver::Driver;
@@ -17,12 +17,14 @@ const SEARCHED_UPLOAD: u64 = 1 << 20;
 
 pub struct Queued {
     /// The host memory that a kernel or a graph can touch.
-    reaches: Vec<Reach>,
+    pub(super) reaches: Vec<Reach>,
     uploads: Vec<(Region, Residence)>,
     downloads: Vec<(Region, Residence)>,
     blocking: Blocking,
     /// The work that has finished if the call blocks.
     ahead: Clock,
+    /// Its place, if the call waits for it. One taken afterwards would cover what other threads have queued meanwhile.
+    awaited: Option<Stamp>,
     /// The work goes into a graph, and does not run now.
     deferred: bool,
 }
@@ -74,7 +76,7 @@ impl Watch {
             };
             uploads.retain_mut(|upload| !shadowed(upload));
             downloads.retain_mut(|download| !shadowed(download));
-            let mut ahead = Clock::default();
+            let (mut ahead, mut awaited, is_awaited) = (Clock::default(), None, blocking == Blocking::UntilFinished);
             if !deferred {
                 if let Work::Graph(graph) = work {
                     state.graphs.visit(*graph, |own| reaches.extend(own.iter().cloned()));
@@ -88,17 +90,21 @@ impl Watch {
                     let State { windows, copies, .. } = state;
                     windows.before_work(thread, copies, &mut reaches, runs_kernels);
                     uploads.iter().for_each(|(region, _)| windows.before_upload(thread, copies, *region));
+                    state.time_look(thread);
+                }
+                // The work can run before its call has returned, and other threads' looks must find it under way.
+                downloads.iter().for_each(|&(region, _)| state.copies.expect(thread.id, region));
+                if (is_awaited || !reaches.is_empty())
+                    && let Placement::Queued(stamp) = state.order.apply(thread.id, view, op)
+                {
+                    awaited = is_awaited.then_some(stamp);
+                    let mut issued = None;
+                    let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
+                    state.windows.use_by(&reaches, stamp, Some(thread.id), &mut ticket);
+                    thread.notes.extend(issued.map(Note::Issued));
                 }
             }
-            if matches!(work, Work::Graph(_)) && !deferred && !reaches.is_empty() {
-                // A graph's host functions can run before its launch has returned, and must find it under way.
-                if let Placement::Queued(stamp) = state.order.apply(thread.id, view, op) {
-                    let ticket = self.ticket();
-                    state.windows.use_by(&reaches, stamp, &mut || ticket);
-                    thread.notes.push(Note::Issued(ticket));
-                }
-            }
-            Interest::Work(Box::new(Queued { reaches, uploads, downloads, blocking, ahead, deferred }))
+            Interest::Work(Box::new(Queued { reaches, uploads, downloads, blocking, ahead, awaited, deferred }))
         })
     }
 
@@ -112,7 +118,7 @@ impl Watch {
 
     /// Sources are read only now: the driver has vouched for them, and a copy is already on its way.
     pub(super) fn after_work(&self, thread: &mut Thread, view: View, op: &Op, queued: Queued) {
-        let Queued { reaches, uploads, downloads, blocking, mut ahead, deferred } = queued;
+        let Queued { reaches, uploads, downloads, blocking, mut ahead, awaited, deferred } = queued;
         let is_pageable = |&(_, residence): &(Region, Residence)| residence == Residence::Pageable;
         // Pageable memory cannot change under its copy, so it is hashed only to be stored.
         let (keeps_data, mut hidden) = (thread.session.shared.wants(Payload::Data), Vec::new());
@@ -135,8 +141,9 @@ impl Watch {
             thread.notes.push(Note::Download { region, digest, issued: None });
         }
         self.with_state(|state| {
+            state.returned(thread.id, &reaches);
             state.windows.hide(hidden);
-            let placement = state.order.apply(thread.id, view, op);
+            let placement = awaited.map_or_else(|| state.order.apply(thread.id, view, op), Placement::Queued);
             if deferred {
                 return state.graphs.apply(op, placement, || Some(reaches).filter(|reaches| !reaches.is_empty()));
             }
@@ -144,7 +151,7 @@ impl Watch {
             thread.pass = state.pass(view.stream(), stamp);
             let mut issued = None;
             let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
-            state.windows.use_by(&reaches, stamp, &mut ticket);
+            state.windows.use_by(&reaches, stamp, None, &mut ticket);
             for &(region, _) in uploads.iter().filter(|upload| !is_pageable(upload)) {
                 let unshadowed = state.windows.outside(region);
                 // SAFETY: the driver has accepted the region.

@@ -104,7 +104,7 @@ impl Runtime {
             _ if action == Action::Routine => self.routine(shared, call, start)?,
             _ => return Err(Stop::unable(call.index, "its arguments are incomplete in the trace")),
         }
-        shared.writes.compare(shared, call, &Staging::default())
+        shared.writes.compare(shared, call)
     }
 
     fn register(&self, shared: &Shared, call: &Call, library: &Library, start: impl FnOnce()) -> Result<(), Stop> {
