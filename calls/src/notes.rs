@@ -27,6 +27,8 @@ pub enum Note {
     Unwatched(Region),
     /// The call handed the driver a host function. Each run of that function is a call with this ticket.
     Callback(Ticket),
+    /// The function of a library's kernel, which the program got from a graph's node or a private interface.
+    KernelFunction { function: Handle, kernel: Handle },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -250,6 +250,12 @@ impl Order {
 
     /// Applies a call that has succeeded. A wait changes nothing here: see [`awaited`](Self::awaited).
     pub fn apply(&mut self, thread: ThreadId, view: View, op: &Op) -> Placement {
+        self.apply_behind(thread, view, op, None)
+    }
+
+    /// For a call that others have been applied during. `ahead` is the work that it followed when it started, which is
+    /// all that it is sure to follow: the driver may have taken it before the others.
+    pub fn apply_behind(&mut self, thread: ThreadId, view: View, op: &Op, ahead: Option<&Clock>) -> Placement {
         match *op {
             Op::CreateContext { context, .. } | Op::PushContext(context) => self.stack(thread).push(context),
             Op::PopContext => drop(self.stack(thread).pop()),
@@ -265,15 +271,18 @@ impl Order {
             Op::DestroyStream => drop(self.by_stream.remove(&self.key(thread, view.stream()))),
             Op::DestroyEvent(event) => drop(self.events.remove(&event)),
             Op::Record { event, context: Some(context) } => {
-                self.events.insert(event, Event::After(self.unfinished(Some(context))));
+                let clock = ahead.cloned().unwrap_or_else(|| self.unfinished(Some(context)));
+                self.events.insert(event, Event::After(clock));
             }
             Op::Record { event, context: None } => {
                 let lane = self.lane(thread, view.stream());
                 let state = self.info(lane).capture.map(Event::Captured).unwrap_or_else(|| {
-                    self.join_implied(lane);
-                    let mut clock = Clock::default();
-                    self.gather(lane, &mut clock);
-                    Event::After(clock)
+                    self.join_implied(lane, ahead);
+                    Event::After(ahead.cloned().unwrap_or_else(|| {
+                        let mut clock = Clock::default();
+                        self.gather(lane, &mut clock);
+                        clock
+                    }))
                 });
                 self.events.insert(event, state);
             }
@@ -286,12 +295,14 @@ impl Order {
                 let lane = self.lane(thread, view.stream());
                 // As an action in the legacy stream it follows the blocking streams, and so orders them with each other.
                 if view.stream() == Stream::Legacy && matches!(self.events.get(&event), Some(Event::After(_))) {
-                    self.join_implied(lane);
+                    self.join_implied(lane, ahead);
                 }
                 self.hold(lane, event);
             }
-            Op::Enqueue(_) => return self.enqueue(thread, view.stream()),
-            Op::Alloc { .. } | Op::Free(_) if view.row.takes_stream() => return self.enqueue(thread, view.stream()),
+            Op::Enqueue(_) => return self.enqueue(thread, view.stream(), ahead),
+            Op::Alloc { .. } | Op::Free(_) if view.row.takes_stream() => {
+                return self.enqueue(thread, view.stream(), ahead);
+            }
             Op::Graph(GraphOp::BeginCapture { .. }) => {
                 let (lane, capture) = (self.lane(thread, view.stream()), Capture(self.captures_begun));
                 self.captures_begun += 1;
@@ -319,15 +330,20 @@ impl Order {
         Placement::Captured(capture)
     }
 
-    fn enqueue(&mut self, thread: ThreadId, stream: Stream) -> Placement {
+    fn enqueue(&mut self, thread: ThreadId, stream: Stream, ahead: Option<&Clock>) -> Placement {
         let lane = self.lane(thread, stream);
         if let Some(capture) = self.info(lane).capture {
             return Placement::Captured(capture);
         }
-        self.join_implied(lane);
+        self.join_implied(lane, ahead);
+        Placement::Queued(self.append(lane))
+    }
+
+    /// Adds a piece of work to a lane, which follows nothing that the lane did not already.
+    pub fn append(&mut self, lane: Lane) -> Stamp {
         let info = self.make_busy(lane);
         info.queued += 1;
-        Placement::Queued(Stamp { lane, position: info.queued })
+        Stamp { lane, position: info.queued }
     }
 
     fn hold(&mut self, lane: Lane, event: Handle) {
@@ -338,7 +354,10 @@ impl Order {
         }
     }
 
-    fn join_implied(&mut self, lane: Lane) {
+    fn join_implied(&mut self, lane: Lane, ahead: Option<&Clock>) {
+        if let Some(ahead) = ahead {
+            return self.join(lane, ahead);
+        }
         let mut implied = Clock::default();
         self.gather_implied(lane, &mut implied);
         self.join(lane, &implied);

@@ -35,6 +35,8 @@ pub struct Board {
     pub words: [AtomicU64; Board::WORDS],
     /// One more than the id of the latest poll that said "not ready", or 0.
     pub polling: AtomicU32,
+    /// The thread is making a launch that has gone by the watch on host memory. Only the process reads this.
+    pub passing: AtomicU32,
     pub poll_words: [AtomicU64; Board::WORDS],
     /// How many polls have said "not ready", in all.
     pub polls: AtomicU64,

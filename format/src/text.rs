@@ -137,6 +137,7 @@ pub fn note(note: &Note) -> Option<String> {
         Note::Unwatched(region) => format!("not watched: {}", place(region)),
         Note::PrimaryContext { context, device } => format!("{context} is the primary context of device {device}"),
         Note::Function { function, name, .. } => format!("{function} is {}", brief(&demangle(name))),
+        Note::KernelFunction { function, kernel } => format!("{function} is the function of {kernel}"),
         Note::Issued(_) | Note::Callback(_) => return None,
     })
 }

@@ -117,6 +117,7 @@ fn blank_note(note: &mut Note) {
         Note::Issued(_)
         | Note::PrimaryContext { .. }
         | Note::Function { .. }
+        | Note::KernelFunction { .. }
         | Note::Unwatched(_)
         | Note::Callback(_) => {}
     }

@@ -24,6 +24,7 @@ pub struct Run {
     pub seed: Option<u64>,
     pub nudges: Vec<Nudge>,
     pub paced: bool,
+    pub patience: u32,
 }
 
 /// `expects_failure` is not asked before the first run has ended.
@@ -47,12 +48,26 @@ pub fn runs(runner: &mut Runner, options: &Options, expects_failure: impl Fn() -
         }
         runner.plan.nudges = planner.as_ref().zip(seed).map_or(carried.clone(), |(planner, seed)| planner.nudges(seed));
         runner.plan.paced = seed.is_none() && stage(PLAIN, 1);
+        // The failure may need a write of the host's to overtake a kernel, which it cannot while it is held back.
+        let usual = runner.plan.patience;
+        let is_hasty =
+            number % 2 == 1 && runs.last().is_some_and(|run: &Run| run.attempt.held > 0) && expects_failure();
+        runner.plan.patience = if is_hasty { 0 } else { usual };
         let attempt = runner
             .attempt(&format!("run {}", number + 1), if options.sanitize { Probe::Sanitizer } else { Probe::None })?;
         let is_search_over =
             || attempt.stop != Stop::Finished || start.elapsed() > BUDGET || !(options.chaos || expects_failure());
         let is_over = matches!(attempt.stop, Stop::Unable { .. }) || (may_search && is_search_over());
-        runs.push(Run { attempt, seed, nudges: runner.plan.nudges.clone(), paced: runner.plan.paced });
+        runs.push(Run {
+            attempt,
+            seed,
+            nudges: runner.plan.nudges.clone(),
+            paced: runner.plan.paced,
+            patience: runner.plan.patience,
+        });
+        if is_hasty {
+            runner.plan.patience = usual;
+        }
         if is_over {
             break;
         }

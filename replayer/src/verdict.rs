@@ -58,13 +58,13 @@ fn judge(runner: &mut Runner, options: &Options, recorded: Recorded, runs: &[Run
     let position = |wanted: &dyn Fn(Outcome) -> bool| outcomes.iter().position(|&outcome| wanted(outcome));
     let is_failure = |outcome| matches!(outcome, Outcome::Fault | Outcome::Hang | Outcome::Error);
     let chosen = position(&|outcome| is_failure(outcome) && outcome == recorded.outcome()).or(position(&is_failure));
-    let Run { mut attempt, seed, nudges, paced } = runs[chosen.unwrap_or(runs.len() - 1)].clone();
+    let Run { mut attempt, seed, nudges, paced, patience } = runs[chosen.unwrap_or(runs.len() - 1)].clone();
     // What was computed from filled memory says nothing about the recording.
     if nudges.iter().any(|nudge| matches!(nudge, Nudge::Fill { .. })) {
         (attempt.same, attempt.different, attempt.differences) = Default::default();
     }
     let is_plain = runs.iter().all(|run| run.nudges.is_empty()) && !options.sanitize;
-    (runner.plan.nudges, runner.plan.paced) = (nudges, paced);
+    (runner.plan.nudges, runner.plan.paced, runner.plan.patience) = (nudges, paced, patience);
     let mut report = Report {
         outcome: outcome(&recorded, &attempt.stop),
         finding: Finding::None,
@@ -143,7 +143,10 @@ fn judge_downloads(runner: &mut Runner, runs: &[Run], report: &mut Report) -> Re
         report.finding = Finding::Mismatch(difference.call);
         (report.outcome, report.failed, report.outcomes) =
             (Outcome::Mismatch, report.runs, vec![(Outcome::Mismatch, report.runs)]);
+        let forced = (runs[0].attempt.forced > 0)
+            .then(|| "the replay had to write to host memory where a kernel may have been about to".to_owned());
         report.unable = doubt::unfaithful(runner.trace, &report.recorded, CallIndex(u64::MAX))
+            .or(forced)
             .map(|why| (Some(difference.call), format!("its download differs, but {why}")));
     }
     Ok(())

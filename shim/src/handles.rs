@@ -163,7 +163,7 @@ fn adopt_context(thread: &mut Thread, driver: &Driver, context: Handle) {
     }
 }
 
-/// cuFFT uses functions that no visible call returned.
+/// cuFFT uses functions that no visible call returned, and XLA reads some out of a graph's nodes.
 fn adopt_function(thread: &mut Thread, driver: &Driver, function: Handle) {
     if thread.session.handles.known.lock().origins.contains_key(&function) {
         return;
@@ -172,7 +172,16 @@ fn adopt_function(thread: &mut Thread, driver: &Driver, function: Handle) {
         && let Some(name) = driver.function_name(Kind::CUfunction, function)
     {
         let origin = Origin { kind: Kind::CUfunction, module, name: name.clone() };
-        thread.session.handles.known.lock().origins.insert(function, origin);
-        thread.notes.push(Note::Function { function, module, name });
+        let mut known = thread.session.handles.known.lock();
+        known.origins.insert(function, origin);
+        // The program may never have asked for the module that a library's kernel lies in.
+        let namesakes = known.origins.iter().filter(|(_, origin)| origin.kind == Kind::CUkernel && origin.name == name);
+        let kernels: Vec<Handle> = namesakes.map(|(&kernel, _)| kernel).collect();
+        drop(known);
+        let is_its_own = |kernel: &Handle| driver.ask(id::cuKernelGetFunction, &[kernel.0]) == Ok(function.0);
+        thread.notes.push(match kernels.into_iter().find(is_its_own) {
+            Some(kernel) => Note::KernelFunction { function, kernel },
+            None => Note::Function { function, module, name },
+        });
     }
 }

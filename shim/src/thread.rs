@@ -14,7 +14,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// What the short paths use comes first, so that it shares few cache lines.
 #[repr(C, align(64))]
@@ -22,9 +22,9 @@ pub struct Thread {
     pub sender: Sender,
     pub session: &'static Session,
     pub id: ThreadId,
-    pub pass: Option<Pass>,
     pub stacks: Stacks,
     pub kernels: KernelCache,
+    pub pass: Option<Pass>,
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
     /// When it last looked at memory that kernels can reach.
@@ -150,6 +150,7 @@ extern "C" fn retire(_: *mut libc::c_void) {
 impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
+        self.sender.board.passing.store(0, Release);
         own::set(self.0.as_ptr());
     }
 }

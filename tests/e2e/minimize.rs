@@ -42,6 +42,15 @@ fn program_ends(gpu: &Sandbox, trace: &str, printed: &str, code: i32) -> Result<
 }
 
 #[test]
+fn a_kernels_function_that_no_call_returned_is_replayed_kept_and_exported() -> Result<()> {
+    let gpu = recorded("private_function")?;
+    assert_eq!(count(&gpu.dump("run.trace")?, "cuKernelGetFunction"), 0);
+    program_ends(&gpu, "run.trace", FAULT, 1)?;
+    assert_eq!(count(&shrink(&gpu)?.1, "cuKernelGetFunction"), 1);
+    faults_in(&gpu, "stamp")
+}
+
+#[test]
 fn a_snapshot_replaces_the_kernels_that_computed_a_bad_index() -> Result<()> {
     let gpu = recorded("bad_index")?;
     let (printed, calls) = shrink(&gpu)?;

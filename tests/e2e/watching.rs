@@ -51,7 +51,7 @@ fn a_wait_does_not_cover_the_download_that_another_thread_queues_during_it() -> 
 fn threads_that_see_each_others_blocks_change_replay_equal() -> Result<()> {
     for _ in 0..3 {
         replays(&recorded("neighbours items")?, "", clean(4 * 151))?;
-        for way in ["mapped", "context", "copies", "copies shared", "copies own"] {
+        for way in ["mapped", "context", "copies", "copies shared", "copies own", "copies mixed", "events mixed"] {
             replays(&recorded(&format!("neighbours {way}"))?, "", all_equal())?;
         }
     }

@@ -3,8 +3,9 @@
 //   items    for downloads, after one kernel has been given a pointer to the block by chance
 //   mapped   as a kernel's input and output
 //   context  the same, but they wait for the whole context
+//   events   like items, but they poll an event
 //   copies   the same, and as the source and the destination of copies
-// With `shared` they all use the legacy stream, and with `own` their default streams.
+// With `shared` they all use the legacy stream, with `own` their default streams, and with `mixed` one of each kind.
 #include "kernels.h"
 
 enum { THREADS = 4, ROUNDS = 150 };
@@ -15,23 +16,30 @@ static char **argv;
 
 static void *work(void *seed) {
   check(cu.CtxSetCurrent(context));
-  Handle stream = GIVEN("shared") ? NULL : GIVEN("own") ? PER_THREAD : new_stream();
+  int kind = GIVEN("mixed") ? (long)seed : GIVEN("shared") ? 1 : GIVEN("own") ? 2 : 0;
+  Handle event, stream = kind == 1 || kind == 3 ? NULL : kind == 2 ? PER_THREAD : new_stream();
+  check(cu.EventCreate(&event, 0));
   u64 *block = pinned(16), data = zeros(8), result;
   check(LAUNCH(mix, 1, stream, data, (u64)block));
   for (int round = 0; round < ROUNDS; round++) {
-    if (GIVEN("items")) {
+    if (GIVEN("items") || GIVEN("events")) {
       check(LAUNCH(mix, 1, stream, data, (u64)seed));
       check(cu.MemcpyDtoHAsync(block, data, 8, stream));
     } else {
       *block += round + (u64)seed;
-      check(LAUNCH(mix, 1, stream, (u64)block, 1));
+      for (int again = 0; again <= round % 4; again++) check(LAUNCH(mix, 1, stream, (u64)block, 1));
     }
     if (GIVEN("copies")) {
       check(cu.MemcpyHtoDAsync(data, block, 8, stream));
       check(LAUNCH(mix, 1, stream, data, 1));
       check(cu.MemcpyDtoHAsync(block + 1, data, 8, stream));
     }
-    check(GIVEN("context") ? cu.CtxSynchronize() : cu.StreamSynchronize(stream));
+    if (GIVEN("events")) {
+      check(cu.EventRecord(event, stream));
+      while (cu.EventQuery(event) == NOT_READY) {}
+    } else {
+      check(GIVEN("context") ? cu.CtxSynchronize() : cu.StreamSynchronize(stream));
+    }
   }
   check(cu.MemcpyDtoD(data, (u64)block, 8));
   check(cu.MemcpyDtoH(&result, data, 8));

@@ -205,3 +205,20 @@ fn a_copy_keeps_its_caller_as_the_documentation_says() {
         assert_eq!(found, expected, "{} from {from:?} to {to:?}", made.row.name);
     }
 }
+
+#[test]
+fn a_call_follows_only_what_was_ahead_of_it_when_it_started() {
+    let mut program = Program::new();
+    let earlier = program.work(LEGACY);
+    let mut process = Process::new();
+    let fill = process.call(id::cuMemsetD8Async, &[0x7000, 0, 1, BLOCKING[0]]);
+    let record = process.call(id::cuEventRecord, &[0xe0, BLOCKING[0]]);
+    let ahead = program.order.ahead(program.thread, fill.view().stream());
+    let meanwhile = program.work(LEGACY);
+    for made in [fill, record] {
+        program.order.apply_behind(program.thread, made.view(), &made.view().op(), Some(&ahead));
+    }
+    program.call(id::cuEventSynchronize, &[0xe0]);
+    program.call(id::cuStreamSynchronize, &[BLOCKING[0]]);
+    assert!(program.order.is_finished(earlier) && !program.order.is_finished(meanwhile));
+}

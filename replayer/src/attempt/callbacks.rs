@@ -9,6 +9,7 @@ use super::{Shared, end, writes};
 use crate::board::Seat;
 use crate::plan::Stop;
 use calls::notes::{Note, Ticket};
+use calls::op::Verb;
 use calls::{CallIndex, Row};
 use format::Call;
 use parking_lot::{Condvar, Mutex};
@@ -75,6 +76,11 @@ pub fn ticket(call: &Call) -> Option<Ticket> {
     call.body.notes.iter().find_map(|note| if let Note::Callback(ticket) = note { Some(*ticket) } else { None })
 }
 
+/// The ticket of the host function that a call is a run of.
+pub fn run_ticket(call: &Call) -> Option<Ticket> {
+    (call.row.verb == Verb::HostFunction).then(|| Ticket(call.view().arg("ticket").number()))
+}
+
 /// The `userData` that goes with the stand-in. The driver may use it for as long as the process lives.
 pub(super) fn data(shared: &'static Shared, call: &Call) -> u64 {
     Box::into_raw(Box::new(Data(shared, ticket(call)))) as u64
@@ -96,6 +102,8 @@ impl Callbacks {
         }
         drop(state);
         match run.duration {
+            // Its worker has waited.
+            Some(_) if run.noted.is_some() => {}
             Some(duration) => std::thread::sleep(duration),
             None if survey.exited => {}
             None => loop {
@@ -121,6 +129,10 @@ impl Callbacks {
         shared.writes.compare(shared, &job.call)?;
         shared.writes.before(shared, job, &Staging::default())?;
         shared.started.raise(job.number + 1);
+        if let Run { noted: Some(_), duration: Some(duration), .. } = Run::of(&job.call) {
+            std::thread::sleep(duration);
+        }
+        shared.writes.await_callback(shared, job)?;
         let mut state = self.state.lock();
         state.released.insert(index);
         self.changed.notify_all();

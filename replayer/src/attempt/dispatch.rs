@@ -119,7 +119,7 @@ impl Dispatcher {
             job.after.extend((earlier.thread != thread).then_some(Earlier::Return(earlier.sign)));
             job.after.extend(earlier.unclosed.map(|call| Earlier::Close(Box::new((call, self.moment())))));
         }
-        if writes::has_writes_before(&job.call) {
+        if writes::has_late_writes(&job.call) {
             job.moment = self.moment();
         }
         self.capturing = job.capturing;

@@ -101,6 +101,12 @@ impl Handles {
                     known.primaries.insert(device, live);
                     known.borrowed.insert(device);
                 }
+                &Note::KernelFunction { function, kernel } => {
+                    let kernel = self.get(Kind::CUkernel, kernel);
+                    if let Some(Ok(live)) = kernel.map(|kernel| driver.ask(id::cuKernelGetFunction, &[kernel.0])) {
+                        self.insert(Kind::CUfunction, function, Handle(live));
+                    }
+                }
                 Note::Function { function, module, name } => {
                     let (module, name) =
                         (self.get(Kind::CUmodule, *module), CString::new(name.as_str()).unwrap_or_default());

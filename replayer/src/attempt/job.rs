@@ -25,7 +25,7 @@ pub struct Job {
     pub number: u64,
     /// What has to come first, for the calls that returned between the previous job's start and its own.
     pub after: Vec<Earlier>,
-    /// Filled in if there are late writes to make before it.
+    /// Filled in if there are late writes to make.
     pub moment: Moment,
     /// How long nothing had been called before it.
     pub think_ns: u64,

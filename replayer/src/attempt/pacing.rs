@@ -2,7 +2,7 @@
 //! kernel's, so the replay first gives its own kernels the time to make them.
 
 use super::job::{Job, Return};
-use super::{Shared, end, writes};
+use super::{Shared, callbacks, end, writes};
 use calls::CallIndex;
 use calls::cuda::id;
 use calls::notes::{LateWrite, Ticket};
@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 
 /// A kernel that may have made a write gets twice its recorded time to make it again, and this much more.
 const GRACE: Duration = Duration::from_millis(5);
+/// More patience lengthens the graces of one run by at most this much in all, since each of the host's writes may get one.
+const SPARE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_micros(100);
 /// Only so many of the latest issues are remembered.
 const MAX_ISSUES: usize = 1 << 20;
@@ -69,6 +71,10 @@ pub struct Pacing {
     queues: Mutex<FxHashMap<Queue, u64>>,
     /// The `work_ns` of the latest moment, and when a write first waited for that work.
     latest_work: Mutex<Option<(u64, Instant)>>,
+    /// The queue of each host function that waits in a stream.
+    callbacks: Mutex<FxHashMap<Ticket, Queue>>,
+    /// How much of [`SPARE`] has been used.
+    spent: Mutex<Duration>,
     waits: Mutex<Vec<Wait>>,
     /// It grows for as long as a write is being held.
     pauses: AtomicU64,
@@ -89,6 +95,14 @@ impl Pacing {
         }
     }
 
+    pub(super) fn queue_callback(&self, shared: &Shared, ticket: Ticket, stream: Stream) {
+        self.callbacks.lock().insert(ticket, Queue::of(shared, stream));
+    }
+
+    pub fn forget_callback(&self, ticket: Ticket) {
+        self.callbacks.lock().remove(&ticket);
+    }
+
     pub fn issuer(&self, ticket: Ticket) -> Option<CallIndex> {
         self.issues.lock().get(&ticket.0).map(|issue| issue.call)
     }
@@ -107,18 +121,19 @@ impl Pacing {
         let found_ns = call.end_ns.filter(|_| late.during).unwrap_or(call.start_ns);
         let since = |ns: u64| Duration::from_nanos(found_ns.saturating_sub(ns));
         let (as_recorded, is_contested) = (issue.at + since(issue.recorded_ns), late.before.is_some());
-        let (mut due, mut queues) = (as_recorded, vec![issue.queue]);
-        if is_contested {
-            // Any kernel that has been given host memory since then may be the writer.
-            let latest = self.queues.lock();
-            queues.extend(latest.iter().filter(|(_, ticket)| **ticket > late.pending.0).map(|(&queue, _)| queue));
+        let queues = if is_contested { self.writers(call, late, issue.queue) } else { vec![issue.queue] };
+        if queues.is_empty() {
+            return;
         }
+        let (mut due, mut spare) = (as_recorded, Duration::ZERO);
         if is_contested && shared.plan.patience > 0 {
             let backlog = Duration::from_nanos(issue.backlog_ns.saturating_add(shared.nudges.delay_ns));
             let oldest = issue.at + (since(issue.recorded_ns) + backlog) * 2;
             let latest = self.first_wait_for(moment.work_ns) + since(moment.work_ns) * 2;
-            due = oldest.max(latest) + GRACE * shared.plan.patience;
+            spare = (GRACE * (shared.plan.patience - 1)).min(SPARE.saturating_sub(*self.spent.lock()));
+            due = oldest.max(latest) + GRACE + spare;
         }
+        let start = Instant::now();
         loop {
             self.pauses.fetch_add(1, Relaxed);
             let now = Instant::now();
@@ -128,11 +143,30 @@ impl Pacing {
             }
             if left.is_zero() {
                 shared.board.forced.fetch_add(is_contested.into(), Relaxed);
+                *self.spent.lock() += spare.min(now - start);
                 return;
             }
             shared.board.held.fetch_add((now > as_recorded).into(), Relaxed);
             if left > PAUSE { std::thread::sleep(PAUSE) } else { std::hint::spin_loop() }
         }
+    }
+
+    /// The queues whose kernels may have made a write: all that have been given host memory since the `oldest`.
+    fn writers(&self, call: &Call, late: &LateWrite, oldest: Queue) -> Vec<Queue> {
+        let mut queues = vec![oldest];
+        let latest = self.queues.lock();
+        queues.extend(
+            latest
+                .iter()
+                .filter(|&(&queue, &ticket)| ticket > late.pending.0 && queue != oldest)
+                .map(|(&queue, _)| queue),
+        );
+        // A host function's own stream stands still while it runs. One in a graph does not say which that is.
+        if let Some(ticket) = callbacks::run_ticket(call) {
+            let own = self.callbacks.lock().get(&ticket).copied().or((queues.len() == 1).then_some(oldest));
+            queues.retain(|&queue| Some(queue) != own);
+        }
+        queues
     }
 
     fn first_wait_for(&self, work_ns: u64) -> Instant {

@@ -1,9 +1,9 @@
 //! Repeats the host's writes to memory that the GPU reads, and compares downloads.
 
-use super::Shared;
 use super::job::Job;
 use super::pacing::{Moment, Pacing};
 use super::staging::Staging;
+use super::{Shared, callbacks};
 use crate::board::Difference;
 use crate::plan::Stop;
 use calls::Region;
@@ -11,6 +11,7 @@ use calls::content::{Content, Digest};
 use calls::notes::{LateWrite, Note};
 use calls::op::Verb;
 use format::Call;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::FromBytes;
 
@@ -30,8 +31,8 @@ fn has_writes_during(call: &Call) -> bool {
     late_writes(call, true).next().is_some()
 }
 
-pub fn has_writes_before(call: &Call) -> bool {
-    late_writes(call, false).next().is_some()
+pub fn has_late_writes(call: &Call) -> bool {
+    call.body.notes.iter().any(|note| matches!(note, Note::LateWrite(_)))
 }
 
 /// Whether the shim found anything in memory that kernels can reach when this call returned.
@@ -57,6 +58,9 @@ impl Writes {
                     self.hold(shared, call, late, &job.moment)?;
                     apply(shared, call, late)?;
                 }
+                &Note::Callback(ticket) if call.row.verb == Verb::Callback && !job.is_captured => {
+                    self.pacing.queue_callback(shared, ticket, call.view().stream());
+                }
                 &Note::Issued(ticket) => self.pacing.issue(shared, ticket, job),
                 _ => {}
             }
@@ -77,14 +81,23 @@ impl Writes {
     pub(super) fn close(&self, shared: &Shared, call: &Call, moment: &Moment) -> Result<(), Stop> {
         self.pacing.withdraw_help(call.index);
         // What is compared has no unfinished kernels. Elsewhere one that the call did not wait for may be the writer.
-        let compared = || call.body.notes.iter().filter_map(|note| from_kernels(call, note));
+        let spans = call.body.notes.iter().filter_map(|note| Some(from_kernels(call, note)?.span()));
+        let compared: BTreeMap<u64, u64> = spans.map(|span| (span.start, span.end)).collect();
         for late in late_writes(call, true) {
-            if !compared().any(|region| region.overlaps(&late.region.span())) {
+            let span = late.region.span();
+            if compared.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start) {
                 self.hold(shared, call, late, moment)?;
             }
             apply(shared, call, late)?;
         }
         self.compare_some(shared, call, &Staging::default(), |note| from_kernels(call, note).is_some())
+    }
+
+    /// Returns when a host function may make its writes. Kernels in other streams may have made some of them.
+    pub(super) fn await_callback(&self, shared: &Shared, job: &Job) -> Result<(), Stop> {
+        late_writes(&job.call, true).try_for_each(|late| self.hold(shared, &job.call, late, &job.moment))?;
+        callbacks::run_ticket(&job.call).into_iter().for_each(|ticket| self.pacing.forget_callback(ticket));
+        Ok(())
     }
 
     /// Compares all that a call delivered, if it is one that needs no closing.

@@ -117,6 +117,10 @@ impl History {
                         let retain = synthetic::call(id::cuDevicePrimaryCtxRetain, &[context.0, device as u64]);
                         history.add(step(retain, call.index, Handle(0)));
                     }
+                    Note::KernelFunction { function, kernel } => {
+                        let get = synthetic::call(id::cuKernelGetFunction, &[function.0, kernel.0]);
+                        history.add(step(get, call.index, context));
+                    }
                     Note::Function { function, module, name } => {
                         history.add(step(synthetic::get_function(*function, *module, name), call.index, context))
                     }
@@ -242,7 +246,13 @@ fn matters(call: &Call) -> bool {
 /// Takes out what ties a call to others that may go: the OpenMP call around it, and the downloads that it completed.
 fn tidy(call: Call) -> Call {
     let is_tie = |note: &Note| {
-        matches!(note, Note::PrimaryContext { .. } | Note::Function { .. } | Note::Download { issued: Some(_), .. })
+        matches!(
+            note,
+            Note::PrimaryContext { .. }
+                | Note::Function { .. }
+                | Note::KernelFunction { .. }
+                | Note::Download { issued: Some(_), .. }
+        )
     };
     if call.body.depth == 0 && !call.body.notes.iter().any(is_tie) {
         return call;

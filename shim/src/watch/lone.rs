@@ -92,7 +92,10 @@ impl State {
     pub(super) fn admit_lone(&mut self) {
         let Some(lone) = self.lone.take() else { return };
         let view = View { row: lone.row, input: lone.words.as_bytes(), output: &[] };
-        if let Placement::Queued(stamp) = self.order.apply(lone.thread, view, &view.op()) {
+        // No work that matters was ahead of it.
+        if let Placement::Queued(stamp) =
+            self.order.apply_behind(lone.thread, view, &view.op(), Some(&Clock::default()))
+        {
             self.copies.download(destination(lone.words), stamp, lone.ticket, true);
         }
     }

@@ -27,6 +27,7 @@ use copies::Copies;
 use driver::Driver;
 use lone::Lone;
 use parking_lot::Mutex;
+use pass::Passer;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
@@ -56,6 +57,7 @@ struct State {
     /// While there is one, nothing else is in play.
     lone: Option<Lone>,
     windows: Windows,
+    passers: Vec<Passer>,
     /// How many calls are under way that may unmap memory without naming it. Nothing is read on spec meanwhile.
     unmapping: usize,
     next_poll_look: Option<Instant>,
@@ -64,8 +66,8 @@ struct State {
 /// What [`Watch::before`] hands to [`Watch::after`].
 pub enum Interest {
     None,
-    /// The call has to go through the model.
-    Plain,
+    /// The call has to go through the model, where it follows this work.
+    Plain(Clock),
     Wait(Clock),
     Work(Box<Queued>),
     Free(Block),
@@ -127,24 +129,33 @@ impl Watch {
                     state.forget(&block);
                     Interest::Free(block)
                 }),
-                None => self.before_stall(thread),
+                None => self.before_stall(thread, view, &op),
             },
             Op::DestroyContext(_) | Op::ReleasePrimary { .. } | Op::Unload(_) => self.with_state(|state| {
                 state.look_for_late_writes(thread, false);
                 state.unmapping += 1;
                 Interest::Unmapping
             }),
-            Op::Load { .. } => self.before_stall(thread),
-            _ => Interest::Plain,
+            Op::Load { .. } => self.before_stall(thread, view, &op),
+            _ => self.before_plain(thread, view, &op),
         }
     }
 
     /// Frees and loads may wait for the whole device, and so for a kernel that waits for the host.
-    fn before_stall(&self, thread: &mut Thread) -> Interest {
+    fn before_stall(&self, thread: &mut Thread, view: View, op: &Op) -> Interest {
         if self.is_engaged() {
             self.with_state(|state| state.look_for_late_writes(thread, false));
         }
-        Interest::Plain
+        self.before_plain(thread, view, op)
+    }
+
+    fn before_plain(&self, thread: &Thread, view: View, op: &Op) -> Interest {
+        Interest::Plain(match *op {
+            _ if !self.is_engaged() => Clock::default(),
+            Op::Record { context: Some(context), .. } => self.with_state(|state| state.order.unfinished(Some(context))),
+            _ if view.row.takes_stream() => self.with_state(|state| state.order.ahead(thread.id, view.stream())),
+            _ => Clock::default(),
+        })
     }
 
     /// Looks at a call that has returned.
@@ -183,17 +194,20 @@ impl Watch {
             _ if !status.is_ok() => {}
             Interest::Wait(awaited) => self.with_state(|state| state.finish(thread, &awaited)),
             Interest::Work(queued) => self.after_work(thread, view, &op, *queued),
-            Interest::Plain | Interest::Free(_) => {
-                if let Op::Alloc { space, region } = op {
-                    self.add_block(Block { range: region.span(), space: driver.true_space(space, region.start) });
-                }
-                if !matches!(op, Op::None | Op::Load { .. } | Op::GetFunction { .. } | Op::Release { .. }) {
-                    self.with_state(|state| {
-                        let placement = state.order.apply(thread.id, view, &op);
-                        state.graphs.apply(&op, placement, || None);
-                    });
-                }
-            }
+            Interest::Plain(ahead) => self.after_plain(thread, driver, view, &op, &ahead),
+            Interest::Free(_) => self.after_plain(thread, driver, view, &op, &Clock::default()),
+        }
+    }
+
+    fn after_plain(&self, thread: &Thread, driver: &Driver, view: View, op: &Op, ahead: &Clock) {
+        if let Op::Alloc { space, region } = *op {
+            self.add_block(Block { range: region.span(), space: driver.true_space(space, region.start) });
+        }
+        if !matches!(op, Op::None | Op::Load { .. } | Op::GetFunction { .. } | Op::Release { .. }) {
+            self.with_state(|state| {
+                let placement = state.order.apply_behind(thread.id, view, op, Some(ahead));
+                state.graphs.apply(op, placement, || None);
+            });
         }
     }
 
@@ -240,6 +254,9 @@ impl Watch {
         state.version += 1;
         if state.lone.is_some() {
             state.admit_lone();
+        }
+        if !state.passers.is_empty() {
+            state.follow_passers();
         }
         let result = work(&mut state);
         let (capturing, engaged) = (state.order.is_capturing(), state.is_engaged());

@@ -162,6 +162,29 @@ impl Windows {
         }
     }
 
+    /// `caller` is queueing more work like this, on the windows that every launch looks at.
+    pub fn reopen(&mut self, work: Stamp, caller: ThreadId) {
+        self.writers(work).for_each(|user| user.callers.push(caller));
+    }
+
+    /// It has queued that work, with this stamp.
+    pub fn settle(&mut self, caller: ThreadId, work: Stamp) {
+        for user in self.writers(work).filter(|user| user.callers.contains(&caller)) {
+            user.callers.retain(|&other| other != caller);
+            user.latest = work;
+        }
+    }
+
+    /// The users that write in this work's stream.
+    fn writers(&mut self, work: Stamp) -> impl Iterator<Item = &mut User> {
+        let users = self
+            .by_start
+            .values_mut()
+            .filter(|window| window.exposed && !window.managed)
+            .flat_map(|window| &mut window.users);
+        users.filter(move |user| user.writes && user.latest.lane == work.lane)
+    }
+
     /// A copy from this region has been queued.
     pub fn read_by(&mut self, region: Region, stamp: Stamp, ticket: Ticket) {
         self.add_user(&region.span(), stamp, false, None, &mut || ticket);

@@ -21,12 +21,14 @@ pub struct Queued {
     uploads: Vec<(Region, Residence)>,
     downloads: Vec<(Region, Residence)>,
     blocking: Blocking,
-    /// The work that has finished if the call blocks.
+    /// The work that it follows, which has finished if the call blocks.
     ahead: Clock,
     /// Its place, if the call waits for it. One taken afterwards would cover what other threads have queued meanwhile.
     awaited: Option<Stamp>,
     /// The work goes into a graph, and does not run now.
     deferred: bool,
+    /// The state's, when the call was made.
+    version: u64,
 }
 
 impl Watch {
@@ -81,8 +83,8 @@ impl Watch {
                 if let Work::Graph(graph) = work {
                     state.graphs.visit(*graph, |own| reaches.extend(own.iter().cloned()));
                 }
+                ahead = state.order.ahead(thread.id, view.stream());
                 if blocking != Blocking::No {
-                    ahead = state.order.ahead(thread.id, view.stream());
                     state.look_for_late_writes(thread, false);
                 }
                 if state.unmapping == 0 {
@@ -95,7 +97,8 @@ impl Watch {
                 // The work can run before its call has returned, and other threads' looks must find it under way.
                 downloads.iter().for_each(|&(region, _)| state.copies.expect(thread.id, region));
                 if (is_awaited || !reaches.is_empty())
-                    && let Placement::Queued(stamp) = state.order.apply(thread.id, view, op)
+                    && let Placement::Queued(stamp) =
+                        state.order.apply_behind(thread.id, view, op, Some(&Clock::default()))
                 {
                     awaited = is_awaited.then_some(stamp);
                     let mut issued = None;
@@ -104,7 +107,17 @@ impl Watch {
                     thread.notes.extend(issued.map(Note::Issued));
                 }
             }
-            Interest::Work(Box::new(Queued { reaches, uploads, downloads, blocking, ahead, awaited, deferred }))
+            let version = state.version;
+            Interest::Work(Box::new(Queued {
+                reaches,
+                uploads,
+                downloads,
+                blocking,
+                ahead,
+                awaited,
+                deferred,
+                version,
+            }))
         })
     }
 
@@ -118,7 +131,7 @@ impl Watch {
 
     /// Sources are read only now: the driver has vouched for them, and a copy is already on its way.
     pub(super) fn after_work(&self, thread: &mut Thread, view: View, op: &Op, queued: Queued) {
-        let Queued { reaches, uploads, downloads, blocking, mut ahead, awaited, deferred } = queued;
+        let Queued { reaches, uploads, downloads, blocking, mut ahead, awaited, deferred, version } = queued;
         let is_pageable = |&(_, residence): &(Region, Residence)| residence == Residence::Pageable;
         // Pageable memory cannot change under its copy, so it is hashed only to be stored.
         let (keeps_data, mut hidden) = (thread.session.shared.wants(Payload::Data), Vec::new());
@@ -143,12 +156,14 @@ impl Watch {
         self.with_state(|state| {
             state.returned(thread.id, &reaches);
             state.windows.hide(hidden);
-            let placement = awaited.map_or_else(|| state.order.apply(thread.id, view, op), Placement::Queued);
+            let placement =
+                awaited.map_or_else(|| state.order.apply_behind(thread.id, view, op, Some(&ahead)), Placement::Queued);
             if deferred {
                 return state.graphs.apply(op, placement, || Some(reaches).filter(|reaches| !reaches.is_empty()));
             }
             let Placement::Queued(stamp) = placement else { return };
-            thread.pass = state.pass(view.stream(), stamp);
+            // Later work would follow what other threads have queued meanwhile, and this does not.
+            thread.pass = state.pass(thread, view.stream(), stamp).filter(|_| state.version == version + 1);
             let mut issued = None;
             let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
             state.windows.use_by(&reaches, stamp, None, &mut ticket);

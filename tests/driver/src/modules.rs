@@ -5,7 +5,8 @@ use crate::handles::{Handles, handle_of};
 use crate::knobs::KNOBS;
 use crate::ptx::{self, Kernel};
 use crate::{contexts, memory};
-use std::collections::HashMap;
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_char;
 use std::sync::Arc;
 
@@ -75,6 +76,12 @@ entry_points! {
 
     fn cuLibraryGetKernel(out: Pointer<u64>, library: u64, name: Pointer<u8>) {
         out.set(KERNELS.add(find(library, name)?))
+    }
+
+    fn cuKernelGetFunction(out: Pointer<u64>, kernel: u64) {
+        static MADE: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
+        let function = KERNELS.get(kernel)?;
+        out.set(*MADE.lock().entry(kernel).or_insert_with(|| FUNCTIONS.add((*function).clone())))
     }
 
     fn cuModuleGetGlobal_v2(address: Pointer<u64>, len: Pointer<u64>, module: u64, name: Pointer<u8>) {

@@ -214,6 +214,11 @@ impl<'t> Program<'t> {
                     let name = self.declare_handle(Kind::CUcontext, context);
                     self.check(&format!("cuDevicePrimaryCtxRetain(&{name}, {device})"));
                 }
+                &Note::KernelFunction { function, kernel } => {
+                    let (kernel, own) =
+                        (self.handle(Kind::CUkernel, kernel)?, self.declare_handle(Kind::CUfunction, function));
+                    self.check(&format!("cuKernelGetFunction(&{own}, {kernel})"));
+                }
                 Note::Function { function, module, name } => {
                     let (module, own) =
                         (self.handle(Kind::CUmodule, *module)?, self.declare_handle(Kind::CUfunction, *function));
