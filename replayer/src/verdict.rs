@@ -8,7 +8,6 @@ use crate::supervisor::Attempt;
 use crate::{Nudge, Options, chaos, culprit, doubt};
 use analysis::{Failure, Outcome, Recorded};
 use anyhow::{Result, ensure};
-use calls::CallIndex;
 use format::Trace;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -143,10 +142,7 @@ fn judge_downloads(runner: &mut Runner, runs: &[Run], report: &mut Report) -> Re
         report.finding = Finding::Mismatch(difference.call);
         (report.outcome, report.failed, report.outcomes) =
             (Outcome::Mismatch, report.runs, vec![(Outcome::Mismatch, report.runs)]);
-        let forced = (runs[0].attempt.forced > 0)
-            .then(|| "the replay had to write to host memory where a kernel may have been about to".to_owned());
-        report.unable = doubt::unfaithful(runner.trace, &report.recorded, CallIndex(u64::MAX))
-            .or(forced)
+        report.unable = doubt::about_mismatch(runner.trace, &report.recorded, &runs[0].attempt)?
             .map(|why| (Some(difference.call), format!("its download differs, but {why}")));
     }
     Ok(())

@@ -64,6 +64,18 @@ fn the_host_can_change_what_one_kernel_wrote_while_the_next_in_its_stream_runs()
 }
 
 #[test]
+fn what_a_kernel_changes_in_place_is_not_changed_twice() -> Result<()> {
+    replays(&recorded("watched beside")?, "", all_equal())?;
+    replays(&recorded("watched released")?, "", all_equal()).map(drop)
+}
+
+#[test]
+fn a_write_that_overtook_a_kernel_does_so_again() -> Result<()> {
+    let expected = json!({"recorded": "fault", "outcome": "fault", "culprit": {"kernel": "lookup"}});
+    replays(&recorded("watched overtaken")?, "", expected).map(drop)
+}
+
+#[test]
 fn a_kernel_with_a_deadline_gets_the_hosts_flag_in_time() -> Result<()> {
     for line in ["watched deadline", "watched deadline late", "watched deadline late fatal"] {
         replays(&recorded(line)?, "", all_equal())?;

@@ -127,6 +127,45 @@ static void halves(void) {
   checksum(result, 2);
 }
 
+static void nap(void *unused) { usleep(200000); }
+
+// A kernel changes a word in place while a host function runs in another stream.
+static void beside(void) {
+  Handle busy = kernel(KERNELS, "busy"), stream = new_stream(), other = new_stream();
+  check(LAUNCH(busy, 1, stream, 400 * MILLISECOND));
+  check(LAUNCH(mix, 1, stream, (u64)pinned(8), 1));
+  usleep(300000);
+  check(cu.LaunchHostFunc(other, nap, NULL));
+  check(cu.StreamSynchronize(other));
+}
+
+static void *release(void *flag) {
+  usleep(50000);
+  return *(volatile u64 *)flag = 1, NULL;
+}
+
+// Another thread releases a kernel during the wait, and the next kernel changes a word in place.
+static void released(void) {
+  pthread_t thread;
+  u64 *flag = pinned(8), *word = pinned(8), result = zeros(8);
+  check(LAUNCH(kernel(KERNELS, "await_flag"), 1, NULL, (u64)flag));
+  check(LAUNCH(mix, 1, NULL, (u64)word, 1));
+  pthread_create(&thread, NULL, release, flag);
+  check(cu.StreamSynchronize(NULL));
+  pthread_join(thread, NULL);
+  check(cu.MemcpyDtoD(result, (u64)word, 8));
+  checksum(result, 1);
+}
+
+// A bug: the host overwrites an index that a queued kernel has yet to read.
+static void overtaken(void) {
+  Handle busy = kernel(KERNELS, "busy"), lookup = kernel(KERNELS, "lookup");
+  u64 *index = pinned(8), table = zeros(8);
+  check(LAUNCH(busy, 1, NULL, 300 * MILLISECOND));
+  check(LAUNCH(lookup, 1, NULL, (u64)index, table));
+  *index = WILD;
+}
+
 // Waits 1.5 s for a flag. Then it writes 2 at an offset from there.
 static const char IMPATIENT[] = HEADER
     ".entry impatient(.param .u64 flag, .param .u64 offset) {" REGISTERS
@@ -189,6 +228,9 @@ int main(int argc, char **argv) {
   if (GIVEN("crowded")) crowded(context);
   if (GIVEN("deadline")) deadline(GIVEN("late"), GIVEN("fatal"));
   if (GIVEN("halves")) halves();
+  if (GIVEN("beside")) beside();
+  if (GIVEN("released")) released();
+  if (GIVEN("overtaken")) overtaken();
   if (GIVEN("repeat")) repeat();
   if (GIVEN("reset")) reset(managed(4096), 3, GIVEN("shared") ? new_stream() : NULL);
   // Comparing all of such a block at each launch and wait would take minutes.

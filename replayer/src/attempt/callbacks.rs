@@ -94,12 +94,14 @@ impl Callbacks {
         let Some(run) = survey.callbacks.get(&ticket).and_then(|runs| runs.get(earlier)) else { return };
         state.arrived.insert(run.index);
         self.changed.notify_all();
+        shared.writes.pacing.parked.lock().insert(ticket);
         while run.noted.is_some() && !state.released.remove(&run.index) {
             let wanted = state.wanted.filter(|&wanted| wanted != run.index);
             if self.changed.wait_for(&mut state, IN_THE_WAY).timed_out() && wanted.is_some() && state.wanted == wanted {
                 break;
             }
         }
+        shared.writes.pacing.parked.lock().remove(&ticket);
         drop(state);
         match run.duration {
             // Its worker has waited.

@@ -9,7 +9,7 @@ use calls::notes::{LateWrite, Ticket};
 use calls::op::Stream;
 use format::Call;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Once;
 use std::sync::atomic::AtomicU64;
@@ -73,6 +73,8 @@ pub struct Pacing {
     latest_work: Mutex<Option<(u64, Instant)>>,
     /// The queue of each host function that waits in a stream.
     callbacks: Mutex<FxHashMap<Ticket, Queue>>,
+    /// The host functions whose stand-ins are waiting for their turns. Nothing else runs in their streams meanwhile.
+    pub parked: Mutex<FxHashSet<Ticket>>,
     /// How much of [`SPARE`] has been used.
     spent: Mutex<Duration>,
     waits: Mutex<Vec<Wait>>,
@@ -138,7 +140,7 @@ impl Pacing {
             self.pauses.fetch_add(1, Relaxed);
             let now = Instant::now();
             let left = due.saturating_duration_since(now);
-            if (is_contested && is_made()) || (left > PAUSE && moment.is_idle(shared, &queues)) {
+            if (is_contested && is_made()) || (left > PAUSE && self.are_still(shared, moment, &queues)) {
                 return;
             }
             if left.is_zero() {
@@ -169,6 +171,15 @@ impl Pacing {
         queues
     }
 
+    /// Whether these are known to have done all that they can for now.
+    fn are_still(&self, shared: &Shared, moment: &Moment, queues: &[Queue]) -> bool {
+        let has_returned = |Return(returned, count): &Return| returned.has_reached(*count);
+        let is_parked =
+            |queue| self.parked.lock().iter().any(|ticket| self.callbacks.lock().get(ticket) == Some(queue));
+        let is_still = |queue| is_parked(queue) || (!moment.capturing && Queue::is_idle(*queue, shared));
+        moment.beside.iter().all(has_returned) && queues.iter().all(is_still)
+    }
+
     fn first_wait_for(&self, work_ns: u64) -> Instant {
         let mut latest = self.latest_work.lock();
         latest.take_if(|(known_ns, _)| *known_ns != work_ns);
@@ -185,8 +196,9 @@ impl Pacing {
         self.waits.lock().push(Wait { call: job.call.clone(), since: Instant::now(), patience, limit });
     }
 
-    pub fn withdraw_help(&self, call: CallIndex) {
-        self.waits.lock().retain(|wait| wait.call.index != call);
+    /// Returns false if it has been given.
+    pub fn withdraw_help(&self, call: CallIndex) -> bool {
+        self.waits.lock().extract_if(.., |wait| wait.call.index == call).count() > 0
     }
 
     fn help(&self, shared: &Shared) {
@@ -208,14 +220,6 @@ impl Pacing {
                 moved = Instant::now();
             }
         }
-    }
-}
-
-impl Moment {
-    /// Whether these are known to have finished all that had been asked of them.
-    fn is_idle(&self, shared: &Shared, queues: &[Queue]) -> bool {
-        let has_returned = |Return(returned, count): &Return| returned.has_reached(*count);
-        !self.capturing && self.beside.iter().all(has_returned) && queues.iter().all(|queue| queue.is_idle(shared))
     }
 }
 

@@ -17,7 +17,7 @@ use zerocopy::FromBytes;
 
 #[derive(Default)]
 pub struct Writes {
-    pacing: Pacing,
+    pub pacing: Pacing,
 }
 
 fn late_writes(call: &Call, during: bool) -> impl Iterator<Item = &LateWrite> {
@@ -79,7 +79,7 @@ impl Writes {
     /// Makes the writes that came during a call, and compares what kernels wrote. Other threads' writes are among
     /// those, so this is done in the recorded order of returns, and not when the call happens to return here.
     pub(super) fn close(&self, shared: &Shared, call: &Call, moment: &Moment) -> Result<(), Stop> {
-        self.pacing.withdraw_help(call.index);
+        let was_helped = has_writes_during(call) && !self.pacing.withdraw_help(call.index);
         // What is compared has no unfinished kernels. Elsewhere one that the call did not wait for may be the writer.
         let spans = call.body.notes.iter().filter_map(|note| Some(from_kernels(call, note)?.span()));
         let compared: BTreeMap<u64, u64> = spans.map(|span| (span.start, span.end)).collect();
@@ -87,10 +87,13 @@ impl Writes {
             let span = late.region.span();
             if compared.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start) {
                 self.hold(shared, call, late, moment)?;
+            } else if was_helped {
+                // The kernels' own writes were among those, and they may have made them again on top.
+                write(shared, call, &Staging::default(), late.region, &late.content)?;
             }
             apply(shared, call, late)?;
         }
-        self.compare_some(shared, call, &Staging::default(), |note| from_kernels(call, note).is_some())
+        self.compare_some(shared, call, &Staging::default(), |note| !was_helped && from_kernels(call, note).is_some())
     }
 
     /// Returns when a host function may make its writes. Kernels in other streams may have made some of them.
