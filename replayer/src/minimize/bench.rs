@@ -6,6 +6,7 @@ use super::snapshot::Page;
 use super::target::{self, Target};
 use crate::plan::Probe;
 use crate::runner::Runner;
+use crate::supervisor::Attempt;
 use crate::{Options, Progress, Stop};
 use anyhow::{Context, Result, anyhow};
 use format::Trace;
@@ -124,7 +125,9 @@ impl<'a> Bench<'a> {
         let mut runner = Runner::new(&path, &trace, self.options, &mut quiet);
         runner.plan.save = save.map(Into::into);
         loop {
-            let stop = runner.attempt(doing, Probe::None)?.stop;
+            let Attempt { stop, held, .. } = runner.attempt(doing, Probe::None)?;
+            // As in a replay's search, a run that held back a write of the host's is followed by one that holds none.
+            runner.plan.patience = if held > 0 { 0 } else { runner.plan.patience.max(1) };
             (runs, self.trials) = (runs + 1, self.trials + 1);
             if !again(&stop) || runs >= self.tries.max(least) {
                 return Ok((stop, runs));
