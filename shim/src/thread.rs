@@ -27,7 +27,7 @@ pub struct Thread {
     pub pass: Option<Pass>,
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
-    /// When it last looked at memory that kernels can reach.
+    /// When it last looked at the watch's state. A call that has done so does not start or end any earlier.
     pub looked_at: u64,
     /// Hashes of recent queries with their answers.
     pub answers: [[u64; 2]; 1 << ANSWER_BITS],

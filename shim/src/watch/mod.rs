@@ -112,7 +112,7 @@ impl Watch {
         match op {
             _ if op.work().is_some() => self.before_work(thread, driver, view, &op),
             Op::Wait(_) | Op::Record { .. } | Op::Hold { .. } if !self.is_engaged() => Interest::None,
-            Op::Wait(scope) => self.with_state(|state| {
+            Op::Wait(scope) => self.start_with_state(thread, |state, thread| {
                 let awaited = state.order.awaited(thread.id, view.stream(), scope);
                 if !view.row.verb.is_poll() {
                     state.look_for_late_writes(thread, false);
@@ -149,11 +149,15 @@ impl Watch {
         self.before_plain(thread, view, op)
     }
 
-    fn before_plain(&self, thread: &Thread, view: View, op: &Op) -> Interest {
+    fn before_plain(&self, thread: &mut Thread, view: View, op: &Op) -> Interest {
         Interest::Plain(match *op {
             _ if !self.is_engaged() => Clock::default(),
-            Op::Record { context: Some(context), .. } => self.with_state(|state| state.order.unfinished(Some(context))),
-            _ if view.row.takes_stream() => self.with_state(|state| state.order.ahead(thread.id, view.stream())),
+            Op::Record { context: Some(context), .. } => {
+                self.start_with_state(thread, |state, _| state.order.unfinished(Some(context)))
+            }
+            _ if view.row.takes_stream() => {
+                self.start_with_state(thread, |state, thread| state.order.ahead(thread.id, view.stream()))
+            }
             _ => Clock::default(),
         })
     }
@@ -247,6 +251,15 @@ impl Watch {
 
     fn ticket(&self) -> Ticket {
         Ticket(self.tickets.fetch_add(1, Relaxed))
+    }
+
+    /// For a call that learns here which work it follows. It starts only now, so that a replay too makes it after the
+    /// calls that queued that work have returned.
+    fn start_with_state<T>(&self, thread: &mut Thread, work: impl FnOnce(&mut State, &mut Thread) -> T) -> T {
+        self.with_state(|state| {
+            thread.looked_at = arch::ticks();
+            work(state, thread)
+        })
     }
 
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {

@@ -67,7 +67,7 @@ impl Watch {
                 sides.iter().find(|(slot, _)| *slot == side.slot).map_or(Residence::Device, |&(_, residence)| residence)
             }
         });
-        self.with_state(|state| {
+        self.start_with_state(thread, |state, thread| {
             let deferred =
                 is_node || (state.order.is_capturing() && state.order.capture(thread.id, view.stream()).is_some());
             // A graph's copies run at each launch, and managed memory changes hands silently: both need a shadow.
@@ -92,7 +92,6 @@ impl Watch {
                     let State { windows, copies, .. } = state;
                     windows.before_work(thread, copies, &mut reaches, runs_kernels);
                     uploads.iter().for_each(|(region, _)| windows.before_upload(thread, copies, *region));
-                    state.time_look(thread);
                 }
                 // The work can run before its call has returned, and other threads' looks must find it under way.
                 downloads.iter().for_each(|&(region, _)| state.copies.expect(thread.id, region));

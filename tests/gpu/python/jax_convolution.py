@@ -17,5 +17,7 @@ random = np.random.default_rng(0)
 filters = random.integers(-1, 2, (16, 3, 3, 3)).astype(np.float32)
 step = jax.jit(jax.value_and_grad(energy))
 for _ in range(3):
-    value, gradient = step(filters, random.integers(-1, 2, (8, 3, 16, 16)).astype(np.float32))
+    value, gradient = step(
+        filters, random.integers(-1, 2, (8, 3, 16, 16)).astype(np.float32)
+    )
     print(round(float(value)), round(float(gradient.sum())))

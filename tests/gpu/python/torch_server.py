@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 8)).cuda()
+model = torch.nn.Sequential(
+    torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 8)
+).cuda()
 
 
 @torch.no_grad()
