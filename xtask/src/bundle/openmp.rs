@@ -80,8 +80,14 @@ fn copy_runtimes(llvm: &Path, to: &Path) -> Result<()> {
     let system = Path::new("/usr/lib/x86_64-linux-gnu");
     let ours = ["libomp.so.5", "libomptarget.so.19.1"].map(|name| llvm.join("lib").join(name));
     let others = ["libLLVM.so.19.1", "libgomp.so.1", "libgomp-plugin-nvptx.so.1"].map(|name| system.join(name));
-    ours.iter()
-        .chain(&others)
-        .try_for_each(|library| fs::copy(library, to.join(library.file_name().unwrap_or_default())).map(drop))?;
+    // libLLVM needs libraries such as Z3, which a machine without LLVM lacks. Those of the C and C++ runtimes stay its own.
+    let listing = String::from_utf8(Command::new("ldd").arg(&others[0]).output()?.stdout)?;
+    let is_basic =
+        |line: &&str| ["libc.", "libm.", "libstdc++.", "libgcc_s."].iter().any(|name| line.trim().starts_with(name));
+    let needed =
+        listing.lines().filter(|line| !is_basic(line)).filter_map(|line| line.split_once(" => ")?.1.split(' ').next());
+    for library in ours.into_iter().chain(others).chain(needed.map(PathBuf::from)) {
+        fs::copy(&library, to.join(library.file_name().unwrap_or_default()))?;
+    }
     Ok(())
 }
