@@ -21,7 +21,8 @@ pub fn recorded(line: &str) -> Result<Sandbox> {
 pub fn recorded_with(options: &str, line: &str) -> Result<Sandbox> {
     let gpu = gpu()?;
     let ran = gpu.record(options, line)?;
-    assert!(gpu.traces().iter().filter(|name| *name != "run.good.trace").eq(["run.trace"]), "{ran:?}");
+    let is_last_good = |name: &String| options.contains("--until-failure") && name == "run.good.trace";
+    assert!(gpu.traces().iter().filter(|name| !is_last_good(name)).eq(["run.trace"]), "{ran:?}");
     Ok(gpu)
 }
 

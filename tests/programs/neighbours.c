@@ -1,10 +1,10 @@
 // Threads that each have a stream and a small block of pinned memory, and share nothing else. The argument says how
 // they use their blocks:
 //   items    for downloads, after one kernel has been given a pointer to the block by chance
-//   mapped   as a kernel's input and output
-//   context  the same, but they wait for the whole context
 //   events   like items, but they poll an event
-//   copies   the same, and as the source and the destination of copies
+//   mapped   as a kernel's input and output
+//   context  like mapped, but they wait for the whole context
+//   copies   like mapped, and as the source and the destination of copies
 // With `shared` they all use the legacy stream, with `own` their default streams, and with `mixed` one of each kind.
 #include "kernels.h"
 
