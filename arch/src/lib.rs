@@ -6,6 +6,7 @@ compile_error!("offtrace runs on Linux on x86-64 only, so far");
 
 mod sieve;
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _rdtsc};
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -44,31 +45,25 @@ pub unsafe fn interrupted_at(context: *mut std::ffi::c_void) -> u64 {
 #[inline(always)]
 pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has this instruction.
-    unsafe { std::arch::x86_64::_rdtsc() }
+    unsafe { _rdtsc() }
 }
 
-macro_rules! for_lines {
-    ($instruction:literal, $start:expr, $lines:expr) => {
-        // SAFETY: a prefetch has no effect that a program can see, whatever the address.
-        unsafe {
-            std::arch::asm!(
-                ".set .Lahead, 0", ".rept {}", concat!($instruction, " .Lahead({})"), ".set .Lahead, .Lahead + 64", ".endr",
-                const $lines, in(reg) $start, options(att_syntax, nostack, preserves_flags, readonly),
-            )
-        }
-    };
-}
+pub const CACHE_LINE: usize = 64;
 
 /// Starts to bring some cache lines in.
 #[inline(always)]
 pub fn prefetch<const LINES: usize>(start: *const u8) {
-    for_lines!("prefetcht0", start, LINES);
+    for line in 0..LINES {
+        // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(line * CACHE_LINE).cast()) };
+    }
 }
 
-/// Starts to take some cache lines from the core that read them last.
+/// Starts to take a cache line from the core that read it last.
 #[inline(always)]
-pub fn prefetch_to_write<const LINES: usize>(start: *const u8) {
-    for_lines!("prefetchw", start, LINES);
+pub fn prefetch_to_write(address: usize) {
+    // SAFETY: as above.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) };
 }
 
 /// Keeps the compiler from unrolling a loop or making a library call of it. In cold code both cost more than they save.
@@ -90,6 +85,14 @@ impl Here {
     pub fn registers(self) -> Registers {
         Registers::new(self.ip, self.sp, self.bp)
     }
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    let sp;
+    // SAFETY: it only reads a register.
+    unsafe { std::arch::asm!("mov {}, rsp", out(reg) sp, options(nomem, nostack, preserves_flags)) };
+    sp
 }
 
 #[inline(always)]

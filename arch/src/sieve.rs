@@ -54,25 +54,28 @@ impl Sieve {
         self.sift(unsafe { _mm_cvtsi64_si128(word as i64) });
     }
 
-    /// Copies two or more words, and sifts them.
+    /// Copies words, and sifts them.
     ///
     /// # Safety
     /// As for `copy_nonoverlapping`, but with no need for alignment.
     #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, words: usize) {
+        let mut at = words % 2 * 8;
         // SAFETY: the caller vouches for the words.
-        let mut carry = |at: usize| unsafe {
-            let pair = _mm_loadu_si128(from.add(at).cast());
-            _mm_storeu_si128(to.add(at).cast(), pair);
-            self.sift(pair);
-        };
-        let (mut at, last) = (0, 8 * words - 16);
-        while at < last {
-            carry(at);
-            at += 16;
-            keep_rolled();
+        unsafe {
+            if at != 0 {
+                let word = from.cast::<u64>().read_unaligned();
+                to.cast::<u64>().write_unaligned(word);
+                self.sift_word(word);
+            }
+            while at < 8 * words {
+                let pair = _mm_loadu_si128(from.add(at).cast());
+                _mm_storeu_si128(to.add(at).cast(), pair);
+                self.sift(pair);
+                at += 16;
+                keep_rolled();
+            }
         }
-        carry(last);
     }
 
     #[inline(always)]
@@ -98,7 +101,7 @@ mod tests {
     #[test]
     fn it_copies_every_word_and_catches_one_in_its_range_at_any_position() {
         let ranges = [0x2002_2de0_0000..0x2002_2de0_0004, 0x7fff_0000_fff8..0x7fff_0001_0008, 0x1000..0x7fff_ffff_f000];
-        for (range, words) in ranges.iter().flat_map(|range| (2..8).map(move |words| (range, words))) {
+        for (range, words) in ranges.iter().flat_map(|range| (1..8).map(move |words| (range, words))) {
             for (position, word) in (0..words).flat_map(|at| [(at, range.start), (at, range.end - 1)]) {
                 let (mut from, mut to) = (vec![u64::MAX; words], vec![0; words + 1]);
                 from[position] = word;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 /// Room for this many parameters is taken at a time.
 const CHUNK: usize = 4096;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Layout {
     /// The offset and size of each.
     pub params: &'static [(u32, u32)],

@@ -5,7 +5,8 @@
 //! is left to that.
 
 use crate::doors::Door;
-use crate::live::{self, Params};
+use crate::live;
+use crate::params::{Buffer, Params};
 use crate::session::Session;
 use crate::stacks::{self, Site};
 use crate::thread::{self, Thread};
@@ -100,7 +101,7 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     record[slot] = Link { offset: 8 * start, len }.encode();
     // SAFETY: more than that has just been reserved.
     unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), 8 * start + ((len + 7) & !7)) };
-    thread.sender.prefetch::<16>();
+    thread.sender.prefetch();
     Some(())
 }
 
@@ -112,31 +113,36 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
 #[unsafe(link_section = hot!())]
 unsafe fn write_params(thread: &mut Thread, start: usize, function: u64, params: u64, extra: u64) -> (u32, StackId) {
     let session = thread.session;
-    let site = stacks::site(thread, function);
-    let (stack, epoch) = (site.stack, session.handles.epoch());
-    if site.epoch != epoch || site.kernel.is_none() {
-        look_up(site, session, function, epoch);
-    }
-    let Some(kernel) = site.kernel else { return give_way() };
-    // SAFETY: the caller vouches for the words.
-    let source = unsafe { Params::of(kernel, params, extra) };
-    let end = start + 1 + source.len().div_ceil(8);
-    // Copying takes a word more than the parameters, and the result takes a header.
-    let Some(record) = thread.sender.reserve(end + size_of::<Header>() / 8) else { return give_way() };
-    record[start] = kernel.id.0.into();
-    let mut sieve = session.watch.blocks.sieve();
-    // SAFETY: the launch has yet to be made.
-    unsafe { source.copy_to(record[start + 1..].as_mut_bytes(), &mut sieve) };
-    if sieve.has_caught() && !session.watch.lets_point(&thread.pass, record[start + 1..end].as_bytes()) {
+    let (stack, site) = stacks::site(thread, function);
+    if site.epoch != session.handles.epoch() && !look_up(site, session, function) {
         return give_way();
     }
-    (8 + source.len() as u32, stack)
+    let (id, mut buffer) = (site.kernel.id, Buffer::uninit());
+    // SAFETY: the caller vouches for the words.
+    let source = unsafe { Params::of(&site.kernel, params, extra, &mut buffer) };
+    // Copying takes a word more than the parameters, and the result takes a header.
+    let words = source.len.div_ceil(8);
+    let Some(record) = thread.sender.reserve(start + 1 + words + size_of::<Header>() / 8) else { return give_way() };
+    let mut sieve = session.watch.blocks.sieve();
+    // SAFETY: the launch has yet to be made, and that much has just been reserved.
+    let copied = unsafe {
+        let own = record.as_mut_ptr().add(start);
+        own.write(id.0.into());
+        source.copy_to(own.add(1).cast(), &mut sieve);
+        std::slice::from_raw_parts(own.add(1), words)
+    };
+    if sieve.has_caught() && !session.watch.lets_point(&thread.pass, copied.as_bytes()) {
+        return give_way();
+    }
+    (8 + source.len as u32, stack)
 }
 
+/// Returns false if the function has yet to be described.
 #[cold]
 #[inline(never)]
-fn look_up(site: &mut Site, session: &Session, function: u64, epoch: u32) {
-    (site.kernel, site.epoch) = (session.handles.layout(Handle(function)), epoch);
+fn look_up(site: &mut Site, session: &Session, function: u64) -> bool {
+    let epoch = session.handles.epoch();
+    session.handles.layout(Handle(function)).map(|kernel| (site.epoch, site.kernel) = (epoch, kernel)).is_some()
 }
 
 /// The compiler lays every path to this out of the way. It overlooks `cold_path` behind a `?`.

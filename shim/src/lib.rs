@@ -29,6 +29,7 @@ mod kernels;
 mod launch;
 mod live;
 mod omp;
+mod params;
 mod pieces;
 mod plain;
 mod plan;

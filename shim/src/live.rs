@@ -1,18 +1,14 @@
 //! Reads the program's memory: what the driver is about to read, or has just written.
 
-use crate::kernels::Layout;
+use crate::params::{Buffer, Params};
 use crate::thread::Thread;
 use arch::{Mesh, Sieve};
 use calls::capture::{self, Memory, Phase};
 use calls::content::Content;
-use calls::cuda::{EXTRA_BUFFER, EXTRA_END, EXTRA_SIZE};
 use calls::{Handle, Region, Row};
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-
-/// No kernel has more bytes of parameters. The driver refuses a larger buffer without reading it.
-const MAX_PARAMS: usize = 32 << 10;
 
 /// # Safety
 /// The range must be readable for as long as the slice is used.
@@ -44,105 +40,6 @@ pub unsafe fn number(address: u64, size: usize) -> u64 {
             _ => (address as *const u8).read().into(),
         }
     }
-}
-
-/// Where a launch has its parameters.
-pub enum Params {
-    /// A pointer to each.
-    Listed(u64, Layout),
-    Packed(Range<u64>),
-}
-
-impl Params {
-    /// # Safety
-    /// The words must be the `kernelParams` and `extra` of a launch of this kernel.
-    #[inline(always)]
-    pub unsafe fn of(kernel: Layout, params: u64, extra: u64) -> Params {
-        // SAFETY: the caller vouches for the words.
-        if params != 0 { Params::Listed(params, kernel) } else { Params::Packed(unsafe { packed(extra) }) }
-    }
-
-    #[inline(always)]
-    pub fn len(&self) -> usize {
-        match self {
-            Params::Listed(_, kernel) => kernel.size as usize,
-            Params::Packed(buffer) => (buffer.end - buffer.start) as usize,
-        }
-    }
-
-    /// Lays them out as the kernel sees them, with zeros between and after. `out` needs a word more than they do.
-    ///
-    /// Every aligned word goes through the `sieve`. Reading those back from `out` would wait for its cache lines.
-    ///
-    /// # Safety
-    /// The launch must not have returned.
-    #[inline(always)]
-    pub unsafe fn copy_to(&self, out: &mut [u8], sieve: &mut Sieve) {
-        let out = out[..self.len() + 8].as_mut_ptr();
-        // SAFETY: the driver reads the same memory, and no parameter ends past `len`.
-        let mut put = |offset: usize, from: u64, len: usize| unsafe {
-            let (from, to) = (from as *const u8, out.add(offset));
-            if (4..=8).contains(&len) {
-                // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
-                let (low, high): (u32, u32) = (carry(from, to, 0), carry(from, to, len - 4));
-                sieve.sift_word(u64::from(high) << 32 | u64::from(low));
-            } else if len >= 16 && offset.is_multiple_of(8) {
-                sieve.copy(from, to, len / 8);
-                carry::<u64>(from, to, len - 8);
-            } else {
-                to.copy_from_nonoverlapping(from, len);
-                let mut at = offset.wrapping_neg() % 8;
-                while at + 8 <= len {
-                    sieve.sift_word(from.add(at).cast::<u64>().read_unaligned());
-                    at += 8;
-                    arch::keep_rolled();
-                }
-            }
-            to.add(len).write_bytes(0, 8);
-        };
-        match *self {
-            Params::Packed(ref buffer) => put(0, buffer.start, self.len()),
-            // SAFETY: as above.
-            Params::Listed(pointers, kernel) => unsafe {
-                if kernel.has_wide_gaps {
-                    std::hint::cold_path();
-                    out.write_bytes(0, self.len());
-                }
-                for (slot, &(offset, size)) in (pointers..).step_by(8).zip(kernel.params) {
-                    match number(slot, 8) {
-                        0 => out.add(offset as usize).write_bytes(0, size as usize + 8),
-                        value => put(offset as usize, value, size as usize),
-                    }
-                }
-            },
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn carry<T: Copy>(from: *const u8, to: *mut u8, offset: usize) -> T {
-    // SAFETY: the caller vouches for both places.
-    unsafe {
-        let value = from.add(offset).cast::<T>().read_unaligned();
-        to.add(offset).cast::<T>().write_unaligned(value);
-        value
-    }
-}
-
-/// The buffer that a launch's `extra` names. Empty if there is none.
-#[inline(never)]
-unsafe fn packed(extra: u64) -> Range<u64> {
-    let (mut buffer, mut len) = (0, 0);
-    // SAFETY: the driver reads the same list.
-    let word = |address| unsafe { number(address, 8) };
-    for key in (extra..).step_by(16).take_while(|_| extra != 0) {
-        match word(key) {
-            EXTRA_BUFFER => buffer = word(key + 8),
-            EXTRA_SIZE => len = Some(word(key + 8)).filter(|&at| at != 0).map_or(0, word),
-            EXTRA_END | 3.. => break,
-        }
-    }
-    if buffer != 0 && len as usize <= MAX_PARAMS { buffer..buffer + len } else { 0..0 }
 }
 
 /// Whether all of a range is still mapped. The program may have freed memory of its own that it had lent the driver.
@@ -234,10 +131,11 @@ impl Memory for Live<'_> {
         out.extend_from_slice(&u64::from(kernel.id.0).to_le_bytes());
         // SAFETY: see `Live`.
         unsafe {
-            let (params, start) = (Params::of(kernel, params, extra), out.len());
-            out.resize(start + params.len() + 8, 0);
-            params.copy_to(&mut out[start..], &mut Sieve::new(Mesh::default()));
-            out.truncate(start + params.len());
+            let (mut buffer, start) = (Buffer::uninit(), out.len());
+            let params = Params::of(&kernel, params, extra, &mut buffer);
+            out.resize(start + params.len + 8, 0);
+            params.copy_to(out[start..].as_mut_ptr(), &mut Sieve::new(Mesh::default()));
+            out.truncate(start + params.len);
         }
     }
 }

@@ -16,6 +16,9 @@ const BUCKET_BITS: u32 = 11;
 /// The longest loop of calls whose sites are foreseen.
 const HISTORY: usize = 4096;
 
+/// The epoch of a site whose kernel has not been looked up.
+const NO_EPOCH: u32 = u32::MAX;
+
 /// Slots are confirmed this many at a time.
 const GROUP: usize = 4;
 
@@ -36,8 +39,6 @@ pub struct Stacks {
 pub struct Site {
     sp: u64,
     key: u64,
-    /// Its position, by which the records on this ring name it.
-    pub stack: StackId,
     /// The next older site in its bucket.
     older: u16,
     /// Its latest place in the history.
@@ -45,29 +46,30 @@ pub struct Site {
     groups: u8,
     /// If the key is a function: its layout, and the epoch in which that was looked up.
     pub epoch: u32,
-    pub kernel: Option<Layout>,
+    pub kernel: Layout,
     /// The last group is filled up with copies of the first slot.
     slots: [[Slot; GROUP]; MAX_SLOTS / GROUP],
 }
 
 const LINES: usize = 6;
-const _: () = assert!(size_of::<Site>() == 64 * LINES);
+const _: () = assert!(size_of::<Site>() == arch::CACHE_LINE * LINES);
 
 /// The stack of the program's call. `key` is anything that tells callers apart, such as the call's id or its kernel.
 #[inline(always)]
 pub fn current(thread: &mut Thread, key: u64) -> StackId {
-    site(thread, key).stack
+    site(thread, key).0
 }
 
+/// The records on a ring name a stack by the position of its site.
 #[inline(always)]
-pub fn site(thread: &mut Thread, key: u64) -> &mut Site {
-    let here = arch::here();
+pub fn site(thread: &mut Thread, key: u64) -> (StackId, &mut Site) {
     let mut position = thread.stacks.expected(0);
     let expected = thread.stacks.at(position);
-    if expected.key != key || !expected.matches(here.sp) {
-        position = search(thread, key, here);
+    if expected.key != key || !expected.matches(arch::stack_pointer()) {
+        cold_path();
+        position = search(thread, key, arch::here());
     }
-    thread.stacks.advance(position)
+    (StackId(position.into()), thread.stacks.advance(position))
 }
 
 /// Finds a site that was not the expected one, and from now on expects what followed it last time.
@@ -89,7 +91,7 @@ fn search(thread: &mut Thread, key: u64, here: arch::Here) -> u16 {
     // Keys with one bucket and one stack share a site, so that thousands of kernels need no more than there are buckets.
     let site = stacks.at(position);
     if site.key != key {
-        (site.key, site.kernel) = (key, None);
+        (site.key, site.epoch) = (key, NO_EPOCH);
     }
     position
 }
@@ -105,7 +107,7 @@ fn learn(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
     }
     let position = stacks.sites.len() as u16;
     let older = std::mem::replace(&mut stacks.buckets[bucket], position);
-    stacks.sites.push(Site { sp: here.sp, stack: StackId(position.into()), older, ..Site::of(&slots) });
+    stacks.sites.push(Site { sp: here.sp, older, ..Site::of(&slots) });
     thread.send(Header { kind: Kind::Stack, stack: position.into(), ..Header::default() }, locations.as_bytes(), &[]);
     position
 }
@@ -129,8 +131,7 @@ impl Stacks {
         let now = self.now % HISTORY;
         (self.history[now], self.at(position).seen) = (position, now as u16);
         (self.now, self.then) = (now + 1, self.then + 1);
-        let params = self.at(self.expected(0)).kernel.map_or(std::ptr::null(), |kernel| kernel.params.as_ptr());
-        arch::prefetch::<1>(params.cast());
+        arch::prefetch::<1>(self.at(self.expected(0)).kernel.params.as_ptr().cast());
         arch::prefetch::<LINES>(std::ptr::from_mut(self.at(self.expected(1))).cast());
         self.at(position)
     }
@@ -147,7 +148,7 @@ impl Site {
         let mut slots = [[found.first().copied().unwrap_or(Slot(0, 0)); GROUP]; _];
         slots.as_flattened_mut()[..found.len()].copy_from_slice(found);
         let groups = found.len().div_ceil(GROUP) as u8;
-        Site { sp: 0, key: 0, stack: StackId(0), older: 0, seen: 0, groups, epoch: 0, kernel: None, slots }
+        Site { sp: 0, key: 0, older: 0, seen: 0, groups, epoch: NO_EPOCH, kernel: Layout::default(), slots }
     }
 
     #[inline(always)]
@@ -158,7 +159,8 @@ impl Site {
         if self.sp != sp {
             return false;
         }
-        for [a, b, c, d] in &self.slots[..usize::from(self.groups).min(self.slots.len())] {
+        // SAFETY: `of` has filled that many.
+        for [a, b, c, d] in unsafe { self.slots.get_unchecked(..usize::from(self.groups)) } {
             if !(holds(a) && holds(b) && holds(c) && holds(d)) {
                 return false;
             }

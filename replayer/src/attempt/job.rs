@@ -8,6 +8,7 @@ use super::survey::Level;
 use super::turns::Counter;
 use analysis::Model;
 use analysis::activity::is_trouble;
+use arch::CACHE_LINE;
 use calls::notes::Note;
 use calls::omp::Action;
 use calls::op::Op;
@@ -19,7 +20,6 @@ use std::sync::Arc;
 
 /// A call with no GPU work to wait for may be compiling, which takes far longer without the recording machine's cache.
 const COMPILE_NS: u64 = 600_000_000_000;
-const CACHE_LINE: usize = 64;
 
 pub struct Job {
     pub call: Call,
