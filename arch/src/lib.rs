@@ -6,7 +6,6 @@ compile_error!("offtrace runs on Linux on x86-64 only, so far");
 
 mod sieve;
 
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _rdtsc};
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -45,25 +44,33 @@ pub unsafe fn interrupted_at(context: *mut std::ffi::c_void) -> u64 {
 #[inline(always)]
 pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has this instruction.
-    unsafe { _rdtsc() }
+    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 pub const CACHE_LINE: usize = 64;
 
+macro_rules! for_lines {
+    ($instruction:literal, $start:expr, $lines:expr) => {
+        // SAFETY: a prefetch has no effect that a program can see, whatever the address.
+        unsafe {
+            std::arch::asm!(
+                ".set .Lahead, 0", ".rept {}", concat!($instruction, " .Lahead({})"), ".set .Lahead, .Lahead + 64", ".endr",
+                const $lines, in(reg) $start, options(att_syntax, nostack, preserves_flags, readonly),
+            )
+        }
+    };
+}
+
 /// Starts to bring some cache lines in.
 #[inline(always)]
 pub fn prefetch<const LINES: usize>(start: *const u8) {
-    for line in 0..LINES {
-        // SAFETY: a prefetch has no effect that a program can see, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(line * CACHE_LINE).cast()) };
-    }
+    for_lines!("prefetcht0", start, LINES);
 }
 
-/// Starts to take a cache line from the core that read it last.
+/// Starts to take some cache lines from the core that read them last.
 #[inline(always)]
-pub fn prefetch_to_write(address: usize) {
-    // SAFETY: as above.
-    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) };
+pub fn prefetch_to_write<const LINES: usize>(start: *const u8) {
+    for_lines!("prefetchw", start, LINES);
 }
 
 /// Keeps the compiler from unrolling a loop or making a library call of it. In cold code both cost more than they save.
@@ -76,7 +83,7 @@ pub fn keep_rolled() {
 /// Where a function is. It is small, unlike the [`Registers`] that unwinding starts from.
 #[derive(Clone, Copy)]
 pub struct Here {
-    ip: u64,
+    pub ip: u64,
     pub sp: u64,
     bp: u64,
 }
@@ -85,14 +92,6 @@ impl Here {
     pub fn registers(self) -> Registers {
         Registers::new(self.ip, self.sp, self.bp)
     }
-}
-
-#[inline(always)]
-pub fn stack_pointer() -> u64 {
-    let sp;
-    // SAFETY: it only reads a register.
-    unsafe { std::arch::asm!("mov {}, rsp", out(reg) sp, options(nomem, nostack, preserves_flags)) };
-    sp
 }
 
 #[inline(always)]

@@ -15,8 +15,9 @@ const RING_BYTES: usize = 4 << 20;
 const MAX_PART: usize = RING_BYTES / 4;
 /// The receiver gives room back after this many bytes.
 const RELEASE: usize = 64 << 10;
-/// A sender fetches this much ahead, which is room for most records.
+/// A sender fetches so many bytes ahead, which is room for most records, and so many lines at a time.
 const AHEAD: usize = 1 << 10;
+const FETCH: usize = 4;
 const HEADER: usize = size_of::<Header>();
 
 /// A sender whose ring is full checks this often, and gives up after this many checks without a heartbeat.
@@ -34,8 +35,6 @@ pub struct Sender {
     origin: usize,
     /// Where the ring wraps, or would be half full.
     limit: usize,
-    /// The lines from the cursor up to here have been fetched.
-    fetched: usize,
     ring: Prod<&'static Ring>,
     pub board: &'static Board,
     shared: Shared,
@@ -59,15 +58,18 @@ fn as_bytes(words: &mut [MaybeUninit<u64>]) -> &mut [MaybeUninit<u8>] {
 impl Sender {
     pub(crate) fn new(shared: Shared, slot: &'static Slot) -> Sender {
         let (cursor, ring) = (std::ptr::null_mut(), Prod::new(&slot.ring));
-        Sender { cursor, origin: 0, limit: 0, fetched: 0, ring, board: &slot.board, shared }
+        Sender { cursor, origin: 0, limit: 0, ring, board: &slot.board, shared }
     }
 
     /// Room in the ring for the next record's bytes. `None` if that record has to go through [`send`](Self::send).
     #[inline(always)]
     pub fn reserve(&mut self, words: usize) -> Option<&mut [u64]> {
         let end = |cursor: *mut u64| cursor.addr() + HEADER + 8 * words;
-        if end(self.cursor) >= self.limit && self.find_room() <= end(self.cursor) {
-            return None;
+        if end(self.cursor) >= self.limit {
+            std::hint::cold_path();
+            if self.find_room() <= end(self.cursor) {
+                return None;
+            }
         }
         // SAFETY: there is that much room.
         Some(unsafe { self.reserved(words) })
@@ -98,16 +100,16 @@ impl Sender {
         }
     }
 
-    /// Fetches the lines for the next records. The recorder has read them since we wrote them, and the driver's next
-    /// fence would wait for each.
+    /// Fetches the lines that a call with `len` bytes has brought near. The recorder has read them since we wrote them,
+    /// and the driver's next fence would wait for each. Small calls all take one step, which the processor can predict.
     #[inline(always)]
-    pub fn prefetch(&mut self) {
-        let mut line = self.fetched.max(self.cursor.addr());
-        while line < self.cursor.addr() + AHEAD {
-            arch::prefetch_to_write(line);
-            line += arch::CACHE_LINE;
+    pub fn prefetch(&self, len: usize) {
+        let (known, mut ahead) = (AHEAD.saturating_sub(len + 2 * HEADER), AHEAD);
+        while ahead > known {
+            ahead -= FETCH * arch::CACHE_LINE;
+            arch::prefetch_to_write::<FETCH>(self.cursor.wrapping_byte_add(ahead).cast());
+            arch::keep_rolled();
         }
-        self.fetched = line;
     }
 
     /// Sends one record, whose bytes are `first` and then `second`. Returns false if the recorder has stopped reading.
@@ -158,7 +160,7 @@ impl Sender {
         let index = self.ring.write_index();
         let (room, wrapped) = self.ring.vacant_slices_mut();
         let words = room.len().min((room.len() + wrapped.len()).saturating_sub(RING_BYTES / 16));
-        (self.cursor, self.fetched) = (room.as_mut_ptr().cast(), 0);
+        self.cursor = room.as_mut_ptr().cast();
         (self.origin, self.limit) = (self.cursor.addr().wrapping_sub(8 * index), self.cursor.addr() + 8 * words);
         self.limit
     }

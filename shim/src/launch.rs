@@ -57,7 +57,7 @@ pub unsafe fn try_call<const N: usize>(
     Some(status)
 }
 
-/// The part that depends on the entry point, and is compiled into its hook.
+/// Sends the entry. All of this is compiled into each hook: calling a shared copy costs a tenth more.
 #[inline(always)]
 unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let per_thread = matches!(id, id::cuLaunchKernel_ptsz | id::cuLaunchKernelEx_ptsz);
@@ -78,8 +78,7 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     }
     let start = words.len() + config.map_or(0, |_| CONFIG + attributes * ATTRIBUTE);
     // SAFETY: the caller vouches for the words.
-    let (len, stack) = unsafe { write_params(thread, start, function, params, extra) };
-    let len = Some(len as usize).filter(|&len| len != 0)?;
+    let (len, stack) = unsafe { write_params(thread, start, function, params, extra) }?;
     // SAFETY: more than that has just been reserved.
     let record = unsafe { thread.sender.reserved(start) };
     record[..words.len()].copy_from_slice(words);
@@ -99,30 +98,35 @@ unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     }
     let slot = words.len() - if params == 0 && extra != 0 { 1 } else { 2 };
     record[slot] = Link { offset: 8 * start, len }.encode();
+    let len = 8 * start + ((len + 7) & !7);
     // SAFETY: more than that has just been reserved.
-    unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), 8 * start + ((len + 7) & !7)) };
-    thread.sender.prefetch();
+    unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), len) };
+    thread.sender.prefetch(len);
     Some(())
 }
 
 /// Reserves the record, and writes the kernel's id and parameters from word `start` on.
-/// Returns their length, or 0 if the launch is unusual, and its stack.
-///
-/// It is not inlined: in a frame that has something to drop, the compiler overlooks which callees are `#[cold]`.
-#[inline(never)]
-#[unsafe(link_section = hot!())]
-unsafe fn write_params(thread: &mut Thread, start: usize, function: u64, params: u64, extra: u64) -> (u32, StackId) {
+/// Returns their length and the launch's stack.
+#[inline(always)]
+unsafe fn write_params(
+    thread: &mut Thread,
+    start: usize,
+    function: u64,
+    params: u64,
+    extra: u64,
+) -> Option<(usize, StackId)> {
     let session = thread.session;
     let (stack, site) = stacks::site(thread, function);
-    if site.epoch != session.handles.epoch() && !look_up(site, session, function) {
-        return give_way();
+    if site.epoch != session.handles.epoch() {
+        cold_path();
+        look_up(site, session, function)?;
     }
     let (id, mut buffer) = (site.kernel.id, Buffer::uninit());
     // SAFETY: the caller vouches for the words.
     let source = unsafe { Params::of(&site.kernel, params, extra, &mut buffer) };
     // Copying takes a word more than the parameters, and the result takes a header.
     let words = source.len.div_ceil(8);
-    let Some(record) = thread.sender.reserve(start + 1 + words + size_of::<Header>() / 8) else { return give_way() };
+    let record = thread.sender.reserve(start + 1 + words + size_of::<Header>() / 8)?;
     let mut sieve = session.watch.blocks.sieve();
     // SAFETY: the launch has yet to be made, and that much has just been reserved.
     let copied = unsafe {
@@ -131,23 +135,17 @@ unsafe fn write_params(thread: &mut Thread, start: usize, function: u64, params:
         source.copy_to(own.add(1).cast(), &mut sieve);
         std::slice::from_raw_parts(own.add(1), words)
     };
-    if sieve.has_caught() && !session.watch.lets_point(&thread.pass, copied.as_bytes()) {
-        return give_way();
+    if sieve.has_caught() {
+        cold_path();
+        session.watch.lets_point(&thread.pass, copied.as_bytes()).then_some(())?;
     }
-    (8 + source.len as u32, stack)
+    Some((8 + source.len, stack))
 }
 
-/// Returns false if the function has yet to be described.
+/// `None` if the function has yet to be described.
 #[cold]
 #[inline(never)]
-fn look_up(site: &mut Site, session: &Session, function: u64) -> bool {
-    let epoch = session.handles.epoch();
-    session.handles.layout(Handle(function)).map(|kernel| (site.epoch, site.kernel) = (epoch, kernel)).is_some()
-}
-
-/// The compiler lays every path to this out of the way. It overlooks `cold_path` behind a `?`.
-#[cold]
-#[inline(never)]
-fn give_way() -> (u32, StackId) {
-    std::hint::black_box((0, StackId(0)))
+fn look_up(site: &mut Site, session: &Session, function: u64) -> Option<()> {
+    (site.epoch, site.kernel) = (session.handles.epoch(), session.handles.layout(Handle(function))?);
+    Some(())
 }

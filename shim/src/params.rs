@@ -50,6 +50,7 @@ impl<'a> Params<'a> {
         // SAFETY: the driver reads the same memory, and no parameter ends past `len`.
         unsafe {
             if self.has_wide_gaps {
+                cold_path();
                 clear(out, self.len);
             }
             for (slot, &(offset, len)) in (self.pointers..).step_by(8).zip(self.places) {
@@ -57,6 +58,7 @@ impl<'a> Params<'a> {
                 let (from, to) = (number(slot, 8) as *const u8, out.add(offset));
                 to.add(len).write_bytes(0, 8);
                 if from.is_null() {
+                    cold_path();
                     clear(to, len);
                 } else if (4..=8).contains(&len) {
                     // Two halves, which may overlap, spare a branch on the size that the processor could not predict.
@@ -88,10 +90,11 @@ unsafe fn carry<T: Copy>(from: *const u8, to: *mut u8, offset: usize) -> T {
 /// Writes zeros, up to a word past `len`.
 #[inline(always)]
 unsafe fn clear(to: *mut u8, len: usize) {
-    cold_path();
-    for at in (0..len).step_by(8) {
+    let mut at = 0;
+    while at < len {
         // SAFETY: the caller vouches for the room.
         unsafe { to.add(at).write_bytes(0, 8) };
+        at += 8;
         arch::keep_rolled();
     }
 }

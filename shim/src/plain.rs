@@ -62,7 +62,7 @@ fn enter(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
     }
     // SAFETY: they have just been reserved.
     unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), size_of_val(words)) };
-    thread.sender.prefetch();
+    thread.sender.prefetch(size_of_val(words));
     thread.driver_calls += 1;
     true
 }

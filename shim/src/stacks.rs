@@ -39,6 +39,8 @@ pub struct Stacks {
 pub struct Site {
     sp: u64,
     key: u64,
+    /// The low half of where in the shim it was found, which says how large the innermost frame is.
+    ip: u32,
     /// The next older site in its bucket.
     older: u16,
     /// Its latest place in the history.
@@ -63,11 +65,12 @@ pub fn current(thread: &mut Thread, key: u64) -> StackId {
 /// The records on a ring name a stack by the position of its site.
 #[inline(always)]
 pub fn site(thread: &mut Thread, key: u64) -> (StackId, &mut Site) {
-    let mut position = thread.stacks.expected(0);
+    let (here, mut position) = (arch::here(), thread.stacks.expected(0));
     let expected = thread.stacks.at(position);
-    if expected.key != key || !expected.matches(arch::stack_pointer()) {
+    if expected.key != key || !expected.matches(here) {
         cold_path();
-        position = search(thread, key, arch::here());
+        // A copy, so that the usual path keeps it in registers.
+        position = search(thread, key, &{ here });
     }
     (StackId(position.into()), thread.stacks.advance(position))
 }
@@ -75,10 +78,10 @@ pub fn site(thread: &mut Thread, key: u64) -> (StackId, &mut Site) {
 /// Finds a site that was not the expected one, and from now on expects what followed it last time.
 #[inline(never)]
 #[unsafe(link_section = hot!())]
-fn search(thread: &mut Thread, key: u64, here: arch::Here) -> u16 {
+fn search(thread: &mut Thread, key: u64, &here: &arch::Here) -> u16 {
     let (stacks, bucket) = (&mut thread.stacks, (crate::counted::mix(key, here.sp) >> (64 - BUCKET_BITS)) as usize);
     let (mut position, mut tried) = (stacks.buckets[bucket], 0);
-    while !stacks.at(position).matches(here.sp) {
+    while !stacks.at(position).matches(here) {
         if position == 0 || tried == MAX_ALIKE {
             cold_path();
             position = learn(thread, bucket, here);
@@ -107,7 +110,7 @@ fn learn(thread: &mut Thread, bucket: usize, here: arch::Here) -> u16 {
     }
     let position = stacks.sites.len() as u16;
     let older = std::mem::replace(&mut stacks.buckets[bucket], position);
-    stacks.sites.push(Site { sp: here.sp, older, ..Site::of(&slots) });
+    stacks.sites.push(Site { sp: here.sp, ip: here.ip as u32, older, ..Site::of(&slots) });
     thread.send(Header { kind: Kind::Stack, stack: position.into(), ..Header::default() }, locations.as_bytes(), &[]);
     position
 }
@@ -148,15 +151,15 @@ impl Site {
         let mut slots = [[found.first().copied().unwrap_or(Slot(0, 0)); GROUP]; _];
         slots.as_flattened_mut()[..found.len()].copy_from_slice(found);
         let groups = found.len().div_ceil(GROUP) as u8;
-        Site { sp: 0, key: 0, older: 0, seen: 0, groups, epoch: NO_EPOCH, kernel: Layout::default(), slots }
+        Site { sp: 0, key: 0, ip: 0, older: 0, seen: 0, groups, epoch: NO_EPOCH, kernel: Layout::default(), slots }
     }
 
     #[inline(always)]
-    fn matches(&self, sp: u64) -> bool {
+    fn matches(&self, arch::Here { ip, sp, .. }: arch::Here) -> bool {
         // SAFETY: a slot is read only if the frames inside it match, so it lies in a live frame of this stack.
         let holds =
             |&Slot(offset, low): &Slot| unsafe { ((sp + u64::from(offset)) as *const u32).read_volatile() == low };
-        if self.sp != sp {
+        if self.sp != sp || self.ip != ip as u32 {
             return false;
         }
         // SAFETY: `of` has filled that many.

@@ -218,7 +218,7 @@ impl Thread {
 
     pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
         self.send(self.entry(call, ticks, stack), input, &[]);
-        self.sender.prefetch();
+        self.sender.prefetch(input.len());
     }
 
     /// Closes the innermost open call, after its notes.

@@ -14,6 +14,7 @@ mod habits;
 mod hangs;
 mod hostile;
 mod install;
+mod launches;
 mod machines;
 mod minimize;
 mod openmp;

@@ -54,6 +54,13 @@ pub fn open(gpu: &Sandbox, name: &str) -> Result<format::Trace> {
     Ok(format::Trace::open(&gpu.path(name))?)
 }
 
+/// The launches in `run.trace`.
+pub fn launches(gpu: &Sandbox) -> Result<Vec<format::Call>> {
+    let mut calls = open(gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    calls.retain(|call| call.row.verb == calls::op::Verb::Launch);
+    Ok(calls)
+}
+
 #[track_caller]
 pub fn says(text: impl std::fmt::Display, phrase: &str) {
     assert!(text.to_string().contains(phrase), "{phrase:?} is not in:\n{text}");

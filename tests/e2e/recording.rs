@@ -115,14 +115,3 @@ fn a_repeated_question_about_a_kernel_is_logged_as_the_first_one_is() -> Result<
     assert!(questions.iter().all(|call| call.body == questions[0].body), "{questions:?}");
     Ok(())
 }
-
-#[test]
-fn the_short_path_records_a_launch_as_the_long_one_does() -> Result<()> {
-    let gpu = gpu()?;
-    says(gpu.record("", "launch_forms")?.succeeded()?.out, "860\n");
-    let mut launches = open(&gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
-    launches.retain(|call| call.row.verb == calls::op::Verb::Launch);
-    assert_eq!(launches.len(), 20);
-    launches.chunks(2).for_each(|pair| assert_eq!(pair[0].body, pair[1].body));
-    replays(&gpu, "", clean(1)).map(drop)
-}

@@ -17,8 +17,7 @@ fn launches_order_streams_while_an_upload_is_pending() -> Result<()> {
 
 #[test]
 fn a_write_to_a_small_block_is_found_at_the_very_next_launch() -> Result<()> {
-    let mut launches = open(&recorded("watched exposed")?, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
-    launches.retain(|call| call.row.verb == calls::op::Verb::Launch);
+    let launches = launches(&recorded("watched exposed")?)?;
     let is_late = |call: &format::Call| call.body.notes.iter().any(|note| matches!(note, Note::LateWrite(_)));
     let late: Vec<usize> = (0..launches.len()).filter(|&position| is_late(&launches[position])).collect();
     assert_eq!((launches.len(), late), (9, vec![5, 7]));
