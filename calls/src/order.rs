@@ -3,26 +3,17 @@
 //! The sources are the driver API's pages on stream and API synchronization behaviour. The shim, the analysis and the
 //! replayer all use this one model. Each stream is a [`Lane`], and what precedes a point is a vector [`Clock`].
 
+mod blocking;
+mod clock;
+
+pub use blocking::{Blocking, Residence, blocking};
+pub use clock::{Clock, Lane, Stamp};
+
 use crate::near::NearMap;
-use crate::op::{GraphOp, Op, Scope, Side, Stream, Work};
+use crate::op::{GraphOp, Op, Scope, Stream};
 use crate::{Handle, ThreadId, View};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-
-/// A stream, numbered from 0 in order of appearance. Unlike a handle, a number is never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Lane(pub u32);
-
-/// The `position`th piece of work in a lane, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
-    pub lane: Lane,
-    pub position: u64,
-}
-
-/// A set of work: for each lane, everything up to a position.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Clock(Vec<Stamp>);
 
 /// One run of stream capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,25 +26,6 @@ pub enum Placement {
     Queued(Stamp),
     /// Into a graph under construction. It runs at each launch of that graph, not now.
     Captured(Capture),
-}
-
-/// What kind of memory one side of a copy is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Residence {
-    Device,
-    /// Pinned or registered.
-    Pinned,
-    Managed,
-    Pageable,
-}
-
-/// How long a copy or fill keeps its caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Blocking {
-    No,
-    /// Until the work before it has finished. It may itself land later.
-    UntilStarted,
-    UntilFinished,
 }
 
 #[derive(Debug)]
@@ -93,47 +65,6 @@ pub struct Order {
     events: NearMap<Handle, Event>,
     captures_begun: u64,
     captures_open: usize,
-}
-
-impl Clock {
-    pub fn stamps(&self) -> &[Stamp] {
-        &self.0
-    }
-
-    pub fn covers(&self, stamp: Stamp) -> bool {
-        self.0.binary_search_by_key(&stamp.lane, |own| own.lane).is_ok_and(|at| self.0[at].position >= stamp.position)
-    }
-
-    pub fn add(&mut self, stamp: Stamp) {
-        match self.0.binary_search_by_key(&stamp.lane, |own| own.lane) {
-            Ok(at) => self.0[at].position = self.0[at].position.max(stamp.position),
-            Err(at) => self.0.insert(at, stamp),
-        }
-    }
-}
-
-/// How long `work` keeps its caller, given where each side of it resides.
-pub fn blocking(view: View, work: &Work, mut residence: impl FnMut(&Side) -> Residence) -> Blocking {
-    use Residence::*;
-    let synchronous = !view.row.takes_stream();
-    match work {
-        Work::Copy(transfers) => {
-            let mut side = |side: Option<Side>| side.map_or(Device, |side| residence(&side));
-            let each = transfers.iter().map(|transfer| match (side(transfer.from), side(transfer.to)) {
-                (_, Pageable) | (Pinned | Pageable, Pinned) => Blocking::UntilFinished,
-                (Pageable, _) if synchronous => Blocking::UntilStarted,
-                (Pinned, _) | (_, Pinned) if synchronous => Blocking::UntilFinished,
-                _ => Blocking::No,
-            });
-            // A batch vouches only for what each of its copies would.
-            each.min().unwrap_or(Blocking::No)
-        }
-        Work::Fill(region) if synchronous => {
-            let side = Side { region: *region, declared: crate::op::Declared::Device, slot: 0, pointer: region.start };
-            if residence(&side) == Pinned { Blocking::UntilFinished } else { Blocking::No }
-        }
-        _ => Blocking::No,
-    }
 }
 
 impl Order {

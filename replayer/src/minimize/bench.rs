@@ -6,7 +6,6 @@ use super::snapshot::Page;
 use super::target::{self, Target};
 use crate::plan::Probe;
 use crate::runner::Runner;
-use crate::supervisor::Attempt;
 use crate::{Options, Progress, Stop};
 use anyhow::{Context, Result, anyhow};
 use format::Trace;
@@ -125,8 +124,7 @@ impl<'a> Bench<'a> {
         let mut runner = Runner::new(&path, &trace, self.options, &mut quiet);
         runner.plan.save = save.map(Into::into);
         loop {
-            let (Attempt { stop, .. }, patience) = runner.seek(doing, Probe::None, || true)?;
-            runner.plan.patience = patience.max(1);
+            let stop = runner.seek(doing, Probe::None, || true)?.0.stop;
             (runs, self.trials) = (runs + 1, self.trials + 1);
             if !again(&stop) || runs >= self.tries.max(least) {
                 return Ok((stop, runs));

@@ -181,7 +181,7 @@ impl Watch {
             Interest::None | Interest::LoneWait(_) => {}
             Interest::LoneDownload(_) => self.with_state(|state| state.returned(thread.id, &[])),
             Interest::Work(queued) if !status.is_ok() => {
-                self.with_state(|state| state.returned(thread.id, &queued.reaches));
+                self.with_state(|state| state.returned(thread.id, &queued.touched.reaches));
             }
             Interest::Unmapping => {
                 let gone = self.blocks.remove_unknown(driver);

@@ -15,12 +15,17 @@ use driver::Driver;
 /// Uploads up to this size are searched for pointers to host memory, which kernels could then follow.
 const SEARCHED_UPLOAD: u64 = 1 << 20;
 
-pub struct Queued {
-    /// The host memory that a kernel or a graph can touch.
-    pub(super) reaches: Vec<Reach>,
+/// The host memory that some work deals with.
+pub(super) struct Touched {
+    /// What a kernel or a graph can touch.
+    pub reaches: Vec<Reach>,
     uploads: Vec<(Region, Residence)>,
     downloads: Vec<(Region, Residence)>,
     blocking: Blocking,
+}
+
+pub struct Queued {
+    pub(super) touched: Touched,
     /// The work that it follows, which has finished if the call blocks.
     ahead: Clock,
     /// Its place, if the call waits for it. One taken afterwards would cover what other threads have queued meanwhile.
@@ -34,39 +39,12 @@ pub struct Queued {
 impl Watch {
     pub(super) fn before_work(&self, thread: &mut Thread, driver: &Driver, view: View, op: &Op) -> Interest {
         let work = op.work().unwrap_or(&Work::Other);
-        let (mut reaches, mut uploads, mut downloads) = (Vec::new(), Vec::new(), Vec::new());
-        let mut sides: Vec<(usize, Residence)> = Vec::new();
-        match work {
-            Work::Kernel(launch) => reaches.extend(self.blocks.pointed_into(launch.words())),
-            Work::Words(addresses) => {
-                reaches.extend(self.blocks.pointed_into(addresses.iter().map(|address| address.0)))
-            }
-            Work::Fill(region) => {
-                downloads.extend(self.blocks.residence(region.start).map(|residence| (*region, residence)))
-            }
-            Work::Copy(transfers) => {
-                let both = transfers.iter().flat_map(|transfer| [(transfer.from, true), (transfer.to, false)]);
-                for (side, is_source) in both.filter_map(|(side, is_source)| Some((side?, is_source))) {
-                    let residence = self.residence(driver, &side);
-                    sides.push((side.slot, residence));
-                    if residence != Residence::Device && side.region.bytes() > 0 {
-                        if is_source { &mut uploads } else { &mut downloads }.push((side.region, residence));
-                    }
-                }
-            }
-            _ => {}
-        }
+        let Touched { mut reaches, mut uploads, mut downloads, blocking } = self.touched(driver, view, work);
         let is_node = matches!(op, Op::Graph(_));
         let touches_host = !(reaches.is_empty() && uploads.is_empty() && downloads.is_empty());
         if !(touches_host || is_node || matches!(work, Work::Graph(_)) || self.is_engaged()) {
             return Interest::None;
         }
-        let blocking = order::blocking(view, work, |side| match work {
-            Work::Fill(_) => downloads.first().map_or(Residence::Device, |&(_, residence)| residence),
-            _ => {
-                sides.iter().find(|(slot, _)| *slot == side.slot).map_or(Residence::Device, |&(_, residence)| residence)
-            }
-        });
         self.start_with_state(thread, |state, thread| {
             let deferred =
                 is_node || (state.order.is_capturing() && state.order.capture(thread.id, view.stream()).is_some());
@@ -106,18 +84,41 @@ impl Watch {
                     thread.notes.extend(issued.map(Note::Issued));
                 }
             }
-            let version = state.version;
-            Interest::Work(Box::new(Queued {
-                reaches,
-                uploads,
-                downloads,
-                blocking,
-                ahead,
-                awaited,
-                deferred,
-                version,
-            }))
+            let touched = Touched { reaches, uploads, downloads, blocking };
+            Interest::Work(Box::new(Queued { touched, ahead, awaited, deferred, version: state.version }))
         })
+    }
+
+    fn touched(&self, driver: &Driver, view: View, work: &Work) -> Touched {
+        let (mut reaches, mut uploads, mut downloads) = (Vec::new(), Vec::new(), Vec::new());
+        let mut sides: Vec<(usize, Residence)> = Vec::new();
+        match work {
+            Work::Kernel(launch) => reaches.extend(self.blocks.pointed_into(launch.words())),
+            Work::Words(addresses) => {
+                reaches.extend(self.blocks.pointed_into(addresses.iter().map(|address| address.0)))
+            }
+            Work::Fill(region) => {
+                downloads.extend(self.blocks.residence(region.start).map(|residence| (*region, residence)))
+            }
+            Work::Copy(transfers) => {
+                let both = transfers.iter().flat_map(|transfer| [(transfer.from, true), (transfer.to, false)]);
+                for (side, is_source) in both.filter_map(|(side, is_source)| Some((side?, is_source))) {
+                    let residence = self.residence(driver, &side);
+                    sides.push((side.slot, residence));
+                    if residence != Residence::Device && side.region.bytes() > 0 {
+                        if is_source { &mut uploads } else { &mut downloads }.push((side.region, residence));
+                    }
+                }
+            }
+            _ => {}
+        }
+        let blocking = order::blocking(view, work, |side| match work {
+            Work::Fill(_) => downloads.first().map_or(Residence::Device, |&(_, residence)| residence),
+            _ => {
+                sides.iter().find(|(slot, _)| *slot == side.slot).map_or(Residence::Device, |&(_, residence)| residence)
+            }
+        });
+        Touched { reaches, uploads, downloads, blocking }
     }
 
     fn residence(&self, driver: &Driver, side: &Side) -> Residence {
@@ -130,7 +131,8 @@ impl Watch {
 
     /// Sources are read only now: the driver has vouched for them, and a copy is already on its way.
     pub(super) fn after_work(&self, thread: &mut Thread, view: View, op: &Op, queued: Queued) {
-        let Queued { reaches, uploads, downloads, blocking, mut ahead, awaited, deferred, version } = queued;
+        let Queued { touched, mut ahead, awaited, deferred, version } = queued;
+        let Touched { reaches, uploads, downloads, blocking } = touched;
         let is_pageable = |&(_, residence): &(Region, Residence)| residence == Residence::Pageable;
         // Pageable memory cannot change under its copy, so it is hashed only to be stored.
         let (keeps_data, mut hidden) = (thread.session.shared.wants(Payload::Data), Vec::new());
