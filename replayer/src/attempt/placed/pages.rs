@@ -7,6 +7,7 @@ use driver::arena::STEP;
 use driver::{Driver, Home, PAGE};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 struct Mapping {
     end: u64,
@@ -24,8 +25,8 @@ pub struct Placed {
     allocations: BTreeMap<u64, u64>,
     /// The starts of the allocations that graphs make.
     graph_memory: BTreeSet<u64>,
-    /// Pool memory that has been freed: the end of each range, and an event for its free.
-    freed: BTreeMap<u64, (u64, u64)>,
+    /// Pool memory that has been freed: the end of each range, and an event for its free, which its parts share.
+    freed: BTreeMap<u64, (u64, Arc<u64>)>,
 }
 
 impl Placed {
@@ -140,22 +141,22 @@ impl Placed {
             Ok(event) => event,
             Err(status) => return status,
         };
-        self.freed.insert(address.0, (end, event));
+        self.freed.insert(address.0, (end, Arc::new(event)));
         driver.tell(id::cuEventRecord, &[event, stream])
     }
 
     /// An allocation follows each free whose memory it reuses.
     pub fn follow_frees(&mut self, driver: &Driver, range: Range<u64>, stream: u64) {
-        let reused = self.freed.range(..range.end).rev().take_while(|(_, (end, _))| *end > range.start);
-        for (start, (end, event)) in reused.map(|(&start, &freed)| (start, freed)).collect::<Vec<_>>() {
-            driver.tell(id::cuStreamWaitEvent, &[stream, event, 0]);
-            self.freed.remove(&start);
-            let rest: Vec<Range<u64>> =
-                [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty()).collect();
-            if rest.is_empty() && self.freed.range(..).all(|(_, &(_, other))| other != event) {
-                driver.tell(id::cuEventDestroy_v2, &[event]);
+        while let Some((&start, _)) =
+            self.freed.range(..range.end).next_back().filter(|(_, (end, _))| *end > range.start)
+            && let Some((end, event)) = self.freed.remove(&start)
+        {
+            driver.tell(id::cuStreamWaitEvent, &[stream, *event, 0]);
+            let rest = [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty());
+            self.freed.extend(rest.map(|rest| (rest.start, (rest.end, event.clone()))));
+            if let Some(unused) = Arc::into_inner(event) {
+                driver.tell(id::cuEventDestroy_v2, &[unused]);
             }
-            self.freed.extend(rest.into_iter().map(|rest| (rest.start, (rest.end, event))));
         }
     }
 }
