@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <string>
 #include <thread>
 #include <vector>
@@ -76,6 +77,8 @@ static void set_up(const std::string &setting) {
 }
 
 int main(int argc, char **argv) {
+  // Where the driver's locks fall in the heap moves a launch by up to 100 ns, and any tool shifts them. So all get a random shift.
+  [[maybe_unused]] void *volatile shift = malloc(4096 + std::random_device()() % 4096);
   std::vector<cudaStream_t> streams(argc > 1 ? atoi(argv[1]) : 1);
   for (auto &stream : streams) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   launches = streams.size() == 1 ? 30'000 : 10'000;

@@ -33,7 +33,7 @@ struct Workload {
     launches: usize,
 }
 
-/// Only so many teams have a peer, whose cost is large enough to show in few samples.
+/// Only so many teams of a heat have a peer, whose cost is large enough to show in few samples.
 const PEERS: usize = 3;
 /// More teams than this play in heats, to spare the GPU's memory.
 const HEAT: usize = 16;
@@ -43,18 +43,19 @@ const LAUNCH: Workload = Workload {
     command: "bench/launches 1",
     peer: Some(Mode::Nsys),
     cores: 4,
-    teams: 16,
-    rounds: 10,
+    teams: 48,
+    rounds: 8,
     launches: 30_000,
 };
-const BESIDE_MEMORY: Workload = Workload { peer: None, teams: 2, ..LAUNCH };
+const BESIDE_MEMORY: Workload = Workload { peer: None, teams: 2, rounds: 10, ..LAUNCH };
 const WORKLOADS: [Workload; 9] = [
     LAUNCH,
     Workload {
         name: "launch, 8 threads",
         command: "bench/launches 8",
         cores: 12,
-        teams: 6,
+        teams: 96,
+        rounds: 3,
         launches: 80_000,
         ..LAUNCH
     },
@@ -124,7 +125,7 @@ fn measure(workload: &Workload) -> Result<()> {
         println!("skipped: nsys, which is not installed");
     }
     let team = |number| {
-        let modes = [Mode::Untraced, Mode::Offtrace].into_iter().chain(peer.filter(|_| number < PEERS));
+        let modes = [Mode::Untraced, Mode::Offtrace].into_iter().chain(peer.filter(|_| number % HEAT < PEERS));
         modes.map(|mode| Player::start(workload, mode)).collect()
     };
     let (mut teams, mut footnotes) = (Vec::new(), None);
@@ -169,10 +170,10 @@ fn print(workload: &Workload, teams: &[Vec<Player>]) {
     println!("{:<24} {:>10} {:>23} {:>20}", workload.name, "median ns", "quartiles", "added ns");
     let mut added = Vec::new();
     for (position, player) in teams[0].iter().enumerate() {
-        let teams = &teams[..teams.partition_point(|team| team.len() > position)];
+        let teams: Vec<&Vec<Player>> = teams.iter().filter(|team| team.len() > position).collect();
         let times = |position: usize| quartiles(teams.iter().flat_map(|team| team[position].times.clone()));
         let base = times(0)[1];
-        let differences = |team: &Vec<Player>| -> Vec<f64> {
+        let differences = |team: &&Vec<Player>| -> Vec<f64> {
             team[position].times.iter().zip(&team[0].times).map(|(time, untraced)| time - untraced).collect()
         };
         let ([low, median, high], more) = (times(position), quartiles(teams.iter().flat_map(differences))[1]);
