@@ -70,7 +70,7 @@ macro_rules! verbs {
     };
 }
 verbs! {
-    "" None, "init" Init, "share" Share, "host-function" HostFunction,
+    "" None, "init" Init, "share" Share, "destroy" Destroy, "host-function" HostFunction,
     "retain-primary" RetainPrimary, "release-primary" ReleasePrimary, "reset-primary" ResetPrimary,
     "create-context" CreateContext, "destroy-context" DestroyContext,
     "set-context" SetContext, "push-context" PushContext, "pop-context" PopContext,

@@ -166,8 +166,7 @@ impl Hook<'_> {
         let mut input = std::mem::take(&mut self.thread.input);
         // SAFETY: see `Hook`.
         let undescribed = unsafe { live::capture(self.thread, row, self.words, Phase::Entry, &mut input) };
-        let start = arch::ticks();
-        self.thread.enter(row.id, start, stack, &input);
+        self.thread.enter(row.id, arch::ticks(), stack, &input);
         // Asking about a kernel can load it, and loading can hang, so the entry has gone first.
         if undescribed.is_some_and(|function| handles::describe(self.thread, self.driver, function)) {
             // SAFETY: see `Hook`.
@@ -176,13 +175,10 @@ impl Hook<'_> {
         }
         let view = View { row, input: &input, output: &[] };
         let interest = session.watch.before(self.thread, self.driver, view);
-        if self.thread.looked_at > start {
-            self.postpone(self.thread.looked_at);
+        if self.thread.looked_at > self.thread.started_at {
+            self.thread.postpone(self.thread.looked_at);
         }
-        let start = start.max(self.thread.looked_at);
-        if row.verb == Verb::Free {
-            session.freed_at.fetch_max(start, Relaxed);
-        }
+        session.returns.note(row.verb, self.thread.started_at);
         let wrapped = self.plan.takes_callback.then(|| callbacks::wrap(self.thread, view, self.words)).flatten();
         self.thread.send_notes();
         let status = match wrapped {
@@ -190,22 +186,18 @@ impl Hook<'_> {
             Some(mut wrapped) => *self.status.insert(unsafe { wrapped.call(self.entry) }),
             None => self.make(),
         };
-        // An allocation may have got the memory of a free that started after it, and then has to follow that.
-        if matches!(row.verb, Verb::Alloc(_)) && status.is_ok() && session.freed_at.load(Relaxed) > start {
-            self.postpone(session.freed_at.load(Relaxed).midpoint(arch::ticks()));
-        }
         self.finish(&input, status, interest);
         self.thread.input = input;
-    }
-
-    fn postpone(&mut self, ticks: u64) {
-        self.thread.send(Header { kind: channel::Kind::Postpone, ticks, ..Header::default() }, &[], &[]);
     }
 
     #[inline(never)]
     #[unsafe(link_section = hot!())]
     fn finish(&mut self, input: &[u8], status: Status, interest: Interest) {
         let (row, session, end) = (self.plan.row, self.thread.session, arch::ticks());
+        let handed_out = self.plan.hands_out.filter(|_| status.is_ok());
+        if let Some(given_back) = session.returns.since(handed_out, self.thread.started_at) {
+            self.thread.postpone(given_back.midpoint(end).min(end));
+        }
         let mut output = std::mem::take(&mut self.thread.output);
         output.clear();
         if row.has_outputs && status.is_ok() {

@@ -33,6 +33,7 @@ mod params;
 mod pieces;
 mod plain;
 mod plan;
+mod reuse;
 mod session;
 mod spawn;
 mod stacks;

@@ -60,8 +60,9 @@ fn enter(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
         *cell = word;
         arch::keep_rolled();
     }
+    thread.started_at = arch::ticks();
     // SAFETY: they have just been reserved.
-    unsafe { thread.sender.publish(thread.entry(id, arch::ticks(), stack), size_of_val(words)) };
+    unsafe { thread.sender.publish(thread.entry(id, thread.started_at, stack), size_of_val(words)) };
     thread.sender.prefetch(size_of_val(words));
     thread.driver_calls += 1;
     true
@@ -74,6 +75,9 @@ fn enter(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
 #[inline(never)]
 #[unsafe(link_section = hot!())]
 unsafe fn exit(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
+    if thread.session.returns.since(plan.hands_out, thread.started_at).is_some() {
+        return false;
+    }
     let (header, mut len) = (thread.result(Status::CUDA_SUCCESS, arch::ticks(), StackId(0)), words.len());
     let mut hash = counted::mix(!u64::from(id.0), thread.session.handles.epoch().into());
     let Some(record) = thread.sender.reserve(2 * len) else { return false };

@@ -1,6 +1,7 @@
 //! Each row of the call table, digested so that a hook decides little.
 
 use crate::launch;
+use crate::reuse::Stock;
 use calls::Row;
 use calls::cuda::{self, Kind, id};
 use calls::op::{Space, Verb};
@@ -36,6 +37,7 @@ pub struct Plan {
     /// A bit for each argument that is such a handle, or points to one.
     pub handle_arguments: u16,
     pub takes_callback: bool,
+    pub hands_out: Option<Stock>,
     /// For a plain call, the size of the output behind each argument, or 0.
     pub output_sizes: [u8; driver::MAX_ARGS],
     /// For a plain call. The other short paths find theirs on the thread's board.
@@ -90,6 +92,7 @@ impl Plan {
             only_asks: row.verb == Verb::None && !changes_functions,
             handle_arguments,
             takes_callback,
+            hands_out: Stock::handed_out_by(row),
             output_sizes,
         }
     }

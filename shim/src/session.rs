@@ -2,6 +2,7 @@
 
 use crate::handles::Handles;
 use crate::plan::Plan;
+use crate::reuse::Returns;
 use crate::stacks::Stacks;
 use crate::unwind::Modules;
 use crate::watch::Watch;
@@ -13,7 +14,7 @@ use libc::{c_int, c_void};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
 pub struct Session {
     pub shared: Shared,
@@ -26,8 +27,7 @@ pub struct Session {
     /// The rings of threads that have exited, each with the stacks that have gone through it.
     pub idle: Mutex<Vec<(Sender, Stacks)>>,
     pub threads: AtomicU32,
-    /// When the latest free started.
-    pub freed_at: AtomicU64,
+    pub returns: Returns,
     pub driver_described: AtomicBool,
     pub devices_described: AtomicBool,
     pid: u32,
@@ -99,7 +99,7 @@ fn connect() -> std::io::Result<Session> {
         sent: Mutex::default(),
         idle: Mutex::default(),
         threads: AtomicU32::new(0),
-        freed_at: AtomicU64::new(0),
+        returns: Returns::default(),
         driver_described: AtomicBool::new(false),
         devices_described: AtomicBool::new(false),
         pid: std::process::id(),

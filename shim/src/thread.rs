@@ -24,6 +24,8 @@ pub struct Thread {
     pub session: &'static Session,
     pub id: ThreadId,
     pub stacks: Stacks,
+    /// When its latest driver call started, unless that was a launch.
+    pub started_at: u64,
     pub pass: Option<Pass>,
     /// Notes on the current call that have yet to be sent.
     pub notes: Vec<Note>,
@@ -128,6 +130,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
         sender,
         session,
         id,
+        started_at: 0,
         pass,
         stacks,
         familiar,
@@ -219,6 +222,13 @@ impl Thread {
     pub fn enter(&mut self, call: CallId, ticks: u64, stack: StackId, input: &[u8]) {
         self.send(self.entry(call, ticks, stack), input, &[]);
         self.sender.prefetch(input.len());
+        self.started_at = ticks;
+    }
+
+    /// Gives the open call a later start.
+    pub fn postpone(&mut self, ticks: u64) {
+        self.send(Header { kind: Kind::Postpone, ticks, ..Header::default() }, &[], &[]);
+        self.started_at = ticks;
     }
 
     /// Closes the innermost open call, after its notes.

@@ -154,13 +154,20 @@ fn a_trace_without_data_is_refused_before_anything_runs() -> Result<()> {
 }
 
 #[test]
-fn an_allocation_comes_after_the_free_whose_memory_it_got() -> Result<()> {
-    let gpu = gpu()?;
-    run(&mut bare_before(&gpu, "reused_memory", "free_beside allocation")?)?.succeeded()?;
-    let calls = gpu.dump("run.trace --name cuMem")?;
-    let names = calls.iter().filter_map(|call| call["name"].as_str()).filter(|name| !name.contains("set"));
-    assert_eq!(names.collect::<Vec<_>>(), ["cuMemAlloc_v2", "cuMemFree_v2", "cuMemAlloc_v2", "cuMemcpyDtoH_v2"]);
-    replays(&gpu, "--placed", clean(1)).map(drop)
+fn a_call_comes_after_the_one_that_gave_back_what_it_got() -> Result<()> {
+    for (kind, [takes, gives]) in [
+        ("memory", ["cuMemAlloc_v2", "cuMemFree_v2"]),
+        ("stream", ["cuStreamCreate", "cuStreamDestroy_v2"]),
+        ("event", ["cuEventCreate", "cuEventDestroy_v2"]),
+    ] {
+        let gpu = gpu()?;
+        run(&mut bare_before(&gpu, "reusing", &format!("free_beside {kind}"))?)?.succeeded()?;
+        let calls = gpu.dump("run.trace")?;
+        let names = calls.iter().filter_map(|call| call["name"].as_str()).filter(|name| [takes, gives].contains(name));
+        assert_eq!(names.collect::<Vec<_>>(), [takes, takes, gives, takes]);
+        replays(&gpu, "--placed", clean(1))?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,22 +1,41 @@
-// Frees memory while another thread allocates (`allocation`, with reused_memory.c) or while a stream is being captured.
+// Gives back `memory`, a `stream` or an `event` while another thread asks for one (with reusing.c), or frees memory
+// during a `capture`.
 #include "kernels.h"
 
 static Handle context, mix;
 
-static void *allocate(void *unused) {
+static u64 word;
+static Handle stream, event;
+static char kind;
+
+static void create(void) {
+  check(kind == 'm' ? cu.MemAlloc(&word, 8) : kind == 's' ? cu.StreamCreate(&stream, NON_BLOCKING) : cu.EventCreate(&event, 0));
+}
+
+// It makes one first, so that the second takes the shim's short path if there is one.
+static void *create_and_use(void *is_reusing) {
   check(cu.CtxSetCurrent(context));
-  u64 word = zeros(4096);
-  check(LAUNCH(mix, 1, NULL, word, 2));
+  create();
+  *(_Atomic int *)is_reusing = 1;
+  create();
+  check(cu.MemsetD32(word, 0, 2));
+  check(cu.StreamSynchronize(NULL));
+  check(LAUNCH(mix, 1, stream, word, 2));
+  check(cu.EventRecord(event, stream));
+  check(cu.EventSynchronize(event));
   checksum(word, 1);
   return NULL;
 }
 
-static void beside_allocation(u64 old) {
-  _Atomic int *is_allocating = dlsym(RTLD_DEFAULT, "is_allocating");
+static void beside_creation(void) {
+  u64 old_word = word;
+  Handle old_stream = stream = new_stream(), old_event;
+  check(cu.EventCreate(&old_event, 0)), event = old_event;
+  _Atomic int *is_waiting = dlsym(RTLD_DEFAULT, "is_waiting");
   pthread_t thread;
-  pthread_create(&thread, NULL, allocate, NULL);
-  while (!*is_allocating) sched_yield();
-  check(cu.MemFree(old));
+  pthread_create(&thread, NULL, create_and_use, dlsym(RTLD_DEFAULT, "is_reusing"));
+  while (!*is_waiting) sched_yield();
+  check(kind == 'm' ? cu.MemFree(old_word) : kind == 's' ? cu.StreamDestroy(old_stream) : cu.EventDestroy(old_event));
   pthread_join(thread, NULL);
 }
 
@@ -36,6 +55,7 @@ static void beside_capture(u64 old) {
 
 int main(int argc, char **argv) {
   context = start(), mix = kernel(KERNELS, "mix");
-  (GIVEN("allocation") ? beside_allocation : beside_capture)(zeros(8192));
+  word = zeros(8192), kind = *argv[1];
+  GIVEN("capture") ? beside_capture(word) : beside_creation();
   return finish();
 }

@@ -53,10 +53,12 @@ typedef struct {
   X(MemcpyDtoD, _v2, u64, u64, size_t)                                                        \
   X(MemsetD32, _v2, u64, u32, size_t)                                                         \
   X(StreamCreate, , Handle *, u32)                                                            \
+  X(StreamDestroy, _v2, Handle)                                                               \
   X(StreamSynchronize, , Handle)                                                              \
   X(StreamQuery, , Handle)                                                                    \
   X(StreamWaitEvent, , Handle, Handle, u32)                                                   \
   X(EventCreate, , Handle *, u32)                                                             \
+  X(EventDestroy, _v2, Handle)                                                                \
   X(EventRecord, , Handle, Handle)                                                            \
   X(EventQuery, , Handle)                                                                     \
   X(EventSynchronize, , Handle)                                                               \

@@ -19,7 +19,7 @@ impl<'a> View<'a> {
         let handle = |position| Handle(number(position));
         let region = || Region::linear(Address(number(0)), number(1).saturating_mul(self.number(2).unwrap_or(1)));
         match self.row.verb {
-            Verb::None | Verb::Init | Verb::Share | Verb::HostFunction | Verb::Offload(_) => Op::None,
+            Verb::None | Verb::Init | Verb::Share | Verb::Destroy | Verb::HostFunction | Verb::Offload(_) => Op::None,
             Verb::RetainPrimary => Op::RetainPrimary { context: handle(0), device: number(1) as i32 },
             Verb::ReleasePrimary => Op::ReleasePrimary { device: number(0) as i32, reset: false },
             Verb::ResetPrimary => Op::ReleasePrimary { device: number(0) as i32, reset: true },

@@ -146,7 +146,7 @@ impl Dispatcher {
             thread,
             sign: Return(returned.clone(), number + 1),
             is_wait: job.call.row.verb.is_wait(),
-            freed: (job.call.row.verb == Verb::Free).then(|| job.memory.clone()),
+            freed: matches!(job.call.row.verb, Verb::Free | Verb::Unmap | Verb::Unreserve).then(|| job.memory.clone()),
             unclosed: writes::needs_closing(&job.call).then(|| job.call.clone()),
         };
         waiting.jobs.push(job);

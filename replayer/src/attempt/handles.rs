@@ -130,7 +130,7 @@ impl Handles {
         }
     }
 
-    /// Follows a call that has succeeded, in case it destroyed something.
+    /// Follows a call that is about to be made, in case it destroys something.
     pub fn forget(&self, call: &Call, op: &Op) {
         match *op {
             Op::DestroyStream => _ = self.write().streams.remove(&call.view().stream().handle()),

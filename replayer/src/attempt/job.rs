@@ -88,7 +88,7 @@ impl Job {
         let may_compile = oldest_ns.is_none() && call.end_ns.is_some() && call.view().action() != Some(Action::Region);
         let placement = step.placement;
         let memory = match step.op {
-            Op::Alloc { region, .. } => region.span(),
+            Op::Alloc { region, .. } | Op::Release { region, .. } => region.span(),
             Op::Free(address) => model.allocations.find(address).map_or(0..0, |freed| freed.range.clone()),
             _ => 0..0,
         };

@@ -141,8 +141,11 @@ impl Worker {
         shared.handles.adopt(shared, call)?;
         self.staging.prepare(shared, job, &op)?;
         writes::before(shared, job, &self.staging)?;
-        // Handles are translated before the next call may start, since that call may be given one of them anew.
+        // Handles are dealt with before the next call may start, since that call may be given one of them anew.
         let built = if is_made { self.arguments.build(shared, call, &self.staging) } else { Ok(()) };
+        if call.succeeded() {
+            shared.handles.forget(call, &op);
+        }
         shared.start(job, self.seat);
         match built {
             // A dead context does not describe a new kernel. Such a call did nothing but report the fault, as a wait does.
@@ -191,7 +194,6 @@ impl Worker {
             if call.row.has_outputs {
                 self.take_outputs(call, op)?;
             }
-            shared.handles.forget(call, op);
             shared.host.track(driver, call, op, status);
         }
         Ok(status)

@@ -138,6 +138,11 @@ impl Watch {
                 Interest::Unmapping
             }),
             Op::Load { .. } => self.before_stall(thread, view, &op),
+            // Another thread can get the handle back before this call returns.
+            Op::DestroyStream | Op::DestroyEvent(_) => self.with_state(|state| {
+                state.order.apply(thread.id, view, &op);
+                Interest::None
+            }),
             _ => self.before_plain(thread, view, &op),
         }
     }
