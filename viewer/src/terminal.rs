@@ -26,6 +26,8 @@ pub fn show(mut app: App) -> io::Result<()> {
     let resumed = guard_against_sudden_ends()?;
     let result = enter().and_then(|()| interact(&mut app, &resumed));
     leave();
+    // The process is about to end, and freeing a large index takes half a second.
+    std::mem::forget(app);
     result
 }
 
