@@ -125,6 +125,10 @@ impl Verb {
         matches!(self, Launch | LaunchGraph | Callback | Fill | Work | Copy(..) | CopyBatch | DescribedWork)
     }
 
+    pub fn ends_memory(self) -> bool {
+        matches!(self, Verb::Free | Verb::Unmap | Verb::Unreserve)
+    }
+
     /// Whether the call may unload code, whose functions' handles can then come back as others.
     pub fn ends_functions(self) -> bool {
         matches!(self, Verb::Unload | Verb::DestroyContext | Verb::ReleasePrimary | Verb::ResetPrimary)

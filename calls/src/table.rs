@@ -5,7 +5,7 @@ use crate::ctype::{CType, Described};
 pub(crate) use crate::cuda::Signature;
 use crate::cuda::{Kind, SIGNATURES};
 use crate::op::Verb;
-use crate::shape::{Annotations, Declared, Flow, Resolver, Role, Shape};
+use crate::shape::{Annotations, Declared, Field, Flow, Resolver, Role, Shape};
 use crate::{CallId, cuda, omp};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
@@ -56,11 +56,12 @@ pub(crate) enum Operand {
 /// Each family of calls has this many ids to grow in.
 pub(crate) const FAMILY: u16 = 4096;
 
-/// The rows of each family: the driver's entry points, the calls that it makes to the program, and OpenMP's.
+/// The rows of each family: the driver's entry points, calls that only a trace has, and OpenMP's.
 static FAMILIES: LazyLock<[Vec<Row>; 3]> =
-    LazyLock::new(|| parse(include_str!("table.txt"), [&SIGNATURES, &UPCALLS, &omp::SIGNATURES]));
+    LazyLock::new(|| parse(include_str!("table.txt"), [&SIGNATURES, &MADE_UP, &omp::SIGNATURES]));
 
-static UPCALLS: [Signature; 1] = [Signature { name: "cuHostFn", params: &[("ticket", u64::TYPE)] }];
+static MADE_UP: [Signature; 2] =
+    [Signature { name: "cuHostFn", params: &[("ticket", u64::TYPE)] }, Signature { name: "cuHeldUp", params: &[] }];
 
 /// The whole table, in the order of ids.
 pub fn rows() -> impl Iterator<Item = &'static Row> {
@@ -77,6 +78,8 @@ pub fn fingerprint() -> Digest {
 impl CallId {
     /// One run of a host function or stream callback of the program's.
     pub const HOST_FUNCTION: CallId = CallId(FAMILY);
+    /// The first part of the thread's next call, which took effect only after calls that other threads began meanwhile.
+    pub const HELD_UP: CallId = CallId(FAMILY + 1);
 
     /// `None` for a call that is newer than this build.
     pub fn row(self) -> Option<&'static Row> {
@@ -115,6 +118,14 @@ impl Row {
         const VALUES: [&str; 6] = ["uc", "us", "ui", "value", "value64", "userData"];
         (self.verb != Verb::None || self.class != Class::Replayed)
             && field.rsplit('.').next().is_some_and(|last| VALUES.contains(&last))
+    }
+
+    /// The argument through which the call returns a handle, and its kind.
+    pub fn returned_handle(&'static self) -> Option<(&'static Field, Kind)> {
+        self.args.fields().iter().find_map(|field| match &field.shape.role {
+            Role::Pointer { flow: Flow::Out, to, .. } if let Role::Handle(kind) = to.role => Some((field, kind)),
+            _ => None,
+        })
     }
 
     /// Whether the call is given a stream. Copies and fills that are not use the default stream, and may block.
@@ -241,7 +252,7 @@ mod tests {
 
     #[test]
     fn every_entry_point_has_a_row_and_every_row_an_entry_point() {
-        assert_eq!(rows().count(), cuda::COUNT + UPCALLS.len() + omp::COUNT);
+        assert_eq!(rows().count(), cuda::COUNT + MADE_UP.len() + omp::COUNT);
         for name in table_words().filter(|word| word.starts_with("cu") && !word.contains('=')) {
             assert!(rows().any(|row| row.name == name), "{name} is not an entry point");
         }

@@ -73,7 +73,7 @@ fn treatment(row: &Row) -> String {
 
 fn page() -> String {
     let mut lines: BTreeMap<(&str, String), BTreeSet<u8>> = BTreeMap::new();
-    for row in rows().filter(|row| row.id != CallId::HOST_FUNCTION) {
+    for row in rows().filter(|row| ![CallId::HOST_FUNCTION, CallId::HELD_UP].contains(&row.id)) {
         let (name, version) = name_and_version(row);
         lines.entry((name, treatment(row))).or_default().insert(version);
     }

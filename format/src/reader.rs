@@ -172,7 +172,8 @@ impl Trace {
         let mut calls = calls.ok_or(Error::Unknown(offset))?;
         for (index, (end_ns, body)) in self.returned.range(first..CallIndex(block.indices().end)) {
             let call = &mut calls[(index.0 - first.0) as usize];
-            if body.call == call.body.call {
+            if let Some(row) = body.call.row().filter(|row| [call.row.id, CallId::HELD_UP].contains(&row.id)) {
+                call.row = row;
                 (call.end_ns, call.body) = (end_ns.map(|end_ns| end_ns.max(call.start_ns)), body.clone());
             }
         }

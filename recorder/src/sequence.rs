@@ -104,13 +104,12 @@ impl Sequence {
             }
             Kind::Exit => self.exit(ring, clock.ns(header.ticks), header, bytes),
             Kind::Abandon => self.abandon(ring),
-            Kind::Amend | Kind::Postpone | Kind::Note => {
-                let Some(Open { call, index, .. }) = self.open_on(ring).last_mut() else { return };
+            Kind::Postpone => self.postpone(ring, clock.ns(header.ticks)),
+            Kind::Amend | Kind::Note => {
+                let Some(Open { call, .. }) = self.open_on(ring).last_mut() else { return };
                 match header.kind {
                     Kind::Amend => call.body.input = bytes.to_vec(),
-                    Kind::Note => call.body.notes.extend(postcard::from_bytes(bytes).ok()),
-                    Kind::Postpone if index.is_none() => call.start_ns = clock.ns(header.ticks),
-                    _ => {}
+                    _ => call.body.notes.extend(postcard::from_bytes(bytes).ok()),
                 }
             }
             Kind::Fact => match postcard::from_bytes(bytes) {
@@ -144,6 +143,17 @@ impl Sequence {
         self.serial += 1;
         let call = Assembled { thread, start_ns, end_ns: None, serial: self.serial, body };
         self.open[ring].push(Open { call, index: None, since_pulse });
+    }
+
+    /// A call that has been written as open gives up its place, and gets a new one.
+    fn postpone(&mut self, ring: usize, start_ns: u64) {
+        let Some(Open { call, index, .. }) = self.open_on(ring).last_mut() else { return };
+        let (depth, stack, result) = (call.body.depth, call.body.stack, Some(Status::CUDA_SUCCESS));
+        call.start_ns = start_ns;
+        if let Some(index) = index.take() {
+            let body = Body { call: CallId::HELD_UP, depth, stack, result, ..Body::default() };
+            self.store.entry(Entry::Returned { index, end_ns: start_ns, body: body.into() });
+        }
     }
 
     fn exit(&mut self, ring: usize, end_ns: u64, header: Header, output: &[u8]) {

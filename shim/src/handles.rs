@@ -51,7 +51,18 @@ impl Handles {
         self.known.lock().layouts.of_function.get(&function).copied()
     }
 
-    pub fn forget_layouts(&self) {
+    /// For a call that is about to unload code. Other threads can get its handles back before it returns.
+    #[cold]
+    pub fn forget_code(&self, view: View) {
+        if let Op::Unload(module @ Handle(1..)) = view.op() {
+            let mut known = self.known.lock();
+            known.origins.retain(|_, origin| origin.module != module);
+            known.images.remove(&module);
+        }
+        self.forget_layouts();
+    }
+
+    fn forget_layouts(&self) {
         let mut known = self.known.lock();
         known.layouts.of_function.clear();
         self.epoch.fetch_add(1, Relaxed);
@@ -118,14 +129,7 @@ pub fn observe(thread: &mut Thread, driver: &Driver, view: View) {
         Op::RetainPrimary { context, .. } | Op::CreateContext { context, .. } => {
             _ = handles.known.lock().contexts.insert(context)
         }
-        _ if view.row.verb.ends_functions() => {
-            if let Op::Unload(module) = *op {
-                let mut known = handles.known.lock();
-                known.origins.retain(|_, origin| origin.module != module);
-                known.images.remove(&module);
-            }
-            return handles.forget_layouts();
-        }
+        _ if view.row.verb.ends_functions() => return handles.forget_layouts(),
         Op::Load { module, .. } => {
             handles.known.lock().images.extend(thread.image.take().map(|image| (module, Arc::new(image))))
         }

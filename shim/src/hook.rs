@@ -21,10 +21,13 @@ use zerocopy::IntoBytes;
 /// The words must be the arguments that `call` passes.
 #[inline(always)]
 pub unsafe fn intercept(door: Door, id: CallId, entry: usize, words: &[u64], call: &dyn Fn(usize) -> Status) -> Status {
-    // Another thread can get a handle back before this call returns, and launches take the short path for a while after
-    // the recording has ended. A launch with the wrong layout would follow pointers that are none.
-    if let Some(session) = session::started().filter(|session| session.plans[usize::from(id.0)].verb.ends_functions()) {
-        session.handles.forget_layouts();
+    // Launches take the short path for a while after the recording has ended, and one with the wrong layout would follow
+    // pointers that are none.
+    if let Some(session) = session::started()
+        && let Plan { row, verb, .. } = session.plans[usize::from(id.0)]
+        && verb.ends_functions()
+    {
+        session.handles.forget_code(View { row, input: words.as_bytes(), output: &[] });
     }
     let is_look_up =
         matches!(id, id::cuGetExportTable | id::cuGetErrorName | id::cuGetErrorString | id::cuDriverGetVersion);
@@ -178,7 +181,7 @@ impl Hook<'_> {
         if self.thread.looked_at > self.thread.started_at {
             self.thread.postpone(self.thread.looked_at);
         }
-        session.returns.note(row.verb, self.thread.started_at);
+        session.returns.note(row, self.thread.started_at);
         let wrapped = self.plan.takes_callback.then(|| callbacks::wrap(self.thread, view, self.words)).flatten();
         self.thread.send_notes();
         let status = match wrapped {
@@ -196,6 +199,7 @@ impl Hook<'_> {
         let (row, session, end) = (self.plan.row, self.thread.session, arch::ticks());
         let handed_out = self.plan.hands_out.filter(|_| status.is_ok());
         if let Some(given_back) = session.returns.since(handed_out, self.thread.started_at) {
+            // Well after it, since the recorder's clock is adjusted between one record and another.
             self.thread.postpone(given_back.midpoint(end).min(end));
         }
         let mut output = std::mem::take(&mut self.thread.output);

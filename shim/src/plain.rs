@@ -68,7 +68,7 @@ fn enter(thread: &mut Thread, id: CallId, plan: &Plan, words: &[u64]) -> bool {
     true
 }
 
-/// Closes a call that has succeeded, unless there may be something to learn from its handles.
+/// Closes a call that has succeeded, unless its handles may be new, or may have been given back during it.
 ///
 /// # Safety
 /// The words must be its arguments.

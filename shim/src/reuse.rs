@@ -1,10 +1,9 @@
 //! The driver gives out memory and handles again. A call can get what a call that started after it gave back, and then
 //! has to be recorded as starting after that one.
 
-use calls::Row;
-use calls::cuda::Kind;
+use calls::cuda::{Kind, id};
 use calls::op::Verb;
-use calls::shape::{Flow, Role};
+use calls::{Class, Row};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,24 +21,22 @@ pub enum Stock {
 pub struct Returns([AtomicU64; 3]);
 
 impl Stock {
-    pub fn handed_out_by(row: &Row) -> Option<Stock> {
+    pub fn handed_out_by(row: &'static Row) -> Option<Stock> {
         use Kind::*;
-        let handle = row.args.fields().iter().find_map(|field| match &field.shape.role {
-            Role::Pointer { flow: Flow::Out, to, .. } if let Role::Handle(kind) = to.role => Some(kind),
-            _ => None,
-        });
-        match handle {
+        match row.returned_handle().filter(|_| row.class == Class::Replayed && !row.repeats) {
             _ if matches!(row.verb, Verb::Alloc(_)) => Some(Stock::Memory),
-            Some(CUcontext | CUmodule | CUlibrary | CUfunction | CUkernel) => Some(Stock::Code),
+            Some((_, CUcontext | CUmodule | CUlibrary | CUfunction | CUkernel)) => Some(Stock::Code),
             other => other.map(|_| Stock::OtherHandles),
         }
     }
 
-    fn given_back_by(verb: Verb) -> Option<Stock> {
-        match verb {
-            Verb::Free | Verb::Unmap | Verb::Unreserve => Some(Stock::Memory),
+    #[inline(always)]
+    fn given_back_by(row: &Row) -> Option<Stock> {
+        match row.verb {
+            verb if verb.ends_memory() => Some(Stock::Memory),
+            verb if verb.ends_functions() => Some(Stock::Code),
             Verb::Destroy | Verb::DestroyStream | Verb::DestroyEvent | Verb::DestroyGraph => Some(Stock::OtherHandles),
-            _ => verb.ends_functions().then_some(Stock::Code),
+            _ => (row.id == id::cuGraphDestroyNode).then_some(Stock::OtherHandles),
         }
     }
 }
@@ -47,8 +44,8 @@ impl Stock {
 impl Returns {
     /// Follows a call that is about to be made.
     #[inline(always)]
-    pub fn note(&self, verb: Verb, start: u64) {
-        if let Some(stock) = Stock::given_back_by(verb) {
+    pub fn note(&self, row: &Row, start: u64) {
+        if let Some(stock) = Stock::given_back_by(row) {
             self.0[stock as usize].fetch_max(start, Relaxed);
         }
     }

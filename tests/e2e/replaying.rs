@@ -157,6 +157,8 @@ fn a_trace_without_data_is_refused_before_anything_runs() -> Result<()> {
 fn a_call_comes_after_the_one_that_gave_back_what_it_got() -> Result<()> {
     for (kind, [takes, gives]) in [
         ("memory", ["cuMemAlloc_v2", "cuMemFree_v2"]),
+        ("memory slowly", ["cuMemAlloc_v2", "cuMemFree_v2"]),
+        ("event slowly", ["cuEventCreate", "cuEventDestroy_v2"]),
         ("stream", ["cuStreamCreate", "cuStreamDestroy_v2"]),
         ("event", ["cuEventCreate", "cuEventDestroy_v2"]),
     ] {
@@ -165,6 +167,8 @@ fn a_call_comes_after_the_one_that_gave_back_what_it_got() -> Result<()> {
         let calls = gpu.dump("run.trace")?;
         let names = calls.iter().filter_map(|call| call["name"].as_str()).filter(|name| [takes, gives].contains(name));
         assert_eq!(names.collect::<Vec<_>>(), [takes, takes, gives, takes]);
+        assert!(!kind.ends_with("slowly") || calls.iter().any(|call| call["name"] == "cuHeldUp"), "{kind}");
+        check(&gpu.offtrace("explain --json run.trace")?.json()?, json!({"outcome": "clean", "findings": []}))?;
         replays(&gpu, "--placed", clean(1))?;
     }
     Ok(())

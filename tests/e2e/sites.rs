@@ -50,8 +50,11 @@ fn a_handle_that_comes_back_as_another_kernel() -> Result<()> {
 
 #[test]
 fn a_handle_that_comes_back_before_the_unload_has_returned() -> Result<()> {
-    let gpu = gpu()?;
-    run(&mut bare_before(&gpu, "late_unload", "sites overlap")?)?.succeeded()?;
-    assert_eq!(right_launches(&gpu)?, 18);
+    // The older driver cannot describe a kernel, so the shim needs the new module's image.
+    for version in ["13000", "12020"] {
+        let gpu = gpu()?;
+        run(bare_before(&gpu, "late_unload", "sites overlap")?.env("TEST_DRIVER_VERSION", version))?.succeeded()?;
+        assert_eq!(right_launches(&gpu)?, 18);
+    }
     Ok(())
 }

@@ -33,6 +33,12 @@ fn downloads_at_waits(gpu: &Sandbox) -> Result<Vec<usize>> {
 }
 
 #[test]
+fn a_stream_that_cannot_be_destroyed_keeps_its_work() -> Result<()> {
+    assert_eq!(downloads_at_waits(&recorded("watched indestructible")?)?, [1, 0]);
+    Ok(())
+}
+
+#[test]
 fn a_download_is_hashed_at_the_wait_that_covers_it() -> Result<()> {
     let gpu = recorded("watched items")?;
     assert_eq!(downloads_at_waits(&gpu)?, [1, 1, 0, 1, 2, 1, 0]);

@@ -1,5 +1,5 @@
-// Gives back `memory`, a `stream` or an `event` while another thread asks for one (with reusing.c), or frees memory
-// during a `capture`.
+// Gives back `memory`, a `stream` or an `event` while another thread asks for one (with reusing.c), perhaps `slowly`.
+// Or frees memory during a `capture`.
 #include "kernels.h"
 
 static Handle context, mix;
@@ -27,7 +27,7 @@ static void *create_and_use(void *is_reusing) {
   return NULL;
 }
 
-static void beside_creation(void) {
+static void beside_creation(int is_slow) {
   u64 old_word = word;
   Handle old_stream = stream = new_stream(), old_event;
   check(cu.EventCreate(&old_event, 0)), event = old_event;
@@ -35,6 +35,7 @@ static void beside_creation(void) {
   pthread_t thread;
   pthread_create(&thread, NULL, create_and_use, dlsym(RTLD_DEFAULT, "is_reusing"));
   while (!*is_waiting) sched_yield();
+  if (is_slow) usleep(400000);
   check(kind == 'm' ? cu.MemFree(old_word) : kind == 's' ? cu.StreamDestroy(old_stream) : cu.EventDestroy(old_event));
   pthread_join(thread, NULL);
 }
@@ -56,6 +57,6 @@ static void beside_capture(u64 old) {
 int main(int argc, char **argv) {
   context = start(), mix = kernel(KERNELS, "mix");
   word = zeros(8192), kind = *argv[1];
-  GIVEN("capture") ? beside_capture(word) : beside_creation();
+  GIVEN("capture") ? beside_capture(word) : beside_creation(GIVEN("slowly"));
   return finish();
 }

@@ -84,6 +84,16 @@ static void items(void) {
   }
 }
 
+// Tries to destroy a default stream while that has a download.
+static void indestructible(void) {
+  Handle per_thread = (Handle)2;
+  u64 *block = pinned(8);
+  check(cu.MemcpyDtoHAsync(block, zeros(8), 8, per_thread));
+  check(!cu.StreamDestroy(per_thread));
+  check(cu.StreamSynchronize(per_thread));
+  *block = 1;
+}
+
 static struct {
   Handle context, stream, other;
   u64 *block, data, flag;
@@ -225,6 +235,7 @@ int main(int argc, char **argv) {
   if (GIVEN("covered") || GIVEN("uncovered")) reuse(GIVEN("covered"));
   if (GIVEN("exposed")) exposed();
   if (GIVEN("items")) items();
+  if (GIVEN("indestructible")) indestructible();
   if (GIVEN("crowded")) crowded(context);
   if (GIVEN("deadline")) deadline(GIVEN("late"), GIVEN("fatal"));
   if (GIVEN("halves")) halves();

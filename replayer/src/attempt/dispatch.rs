@@ -12,7 +12,7 @@ use super::writes;
 use crate::plan::Stop;
 use analysis::Model;
 use calls::op::Verb;
-use calls::{CallIndex, ThreadId};
+use calls::{CallIndex, ThreadId, Value};
 use format::Call;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ struct Returning {
     thread: ThreadId,
     sign: Return,
     is_wait: bool,
-    freed: Option<Range<u64>>,
+    given_back: Option<Range<u64>>,
     /// The call, if it has to be closed.
     unclosed: Option<Call>,
 }
@@ -122,11 +122,11 @@ impl Dispatcher {
             job.after.extend((earlier.thread != thread).then_some(Earlier::Return(earlier.sign)));
             job.after.extend(earlier.unclosed.map(|call| Earlier::Close(Box::new((call, self.moment())))));
         }
-        // The driver gave it the memory of a free that had yet to return, so that free had done its waiting.
-        if matches!(job.call.row.verb, Verb::Alloc(_)) {
-            let is_reused = |freed: &Range<u64>| freed.start < job.memory.end && job.memory.start < freed.end;
-            let frees = self.returning.values().filter(|other| other.freed.as_ref().is_some_and(is_reused));
-            job.after.extend(frees.map(|free| Earlier::Return(free.sign.clone())));
+        // The driver gave it what a call gave back that had yet to return, so that call had done its waiting.
+        if let Some(got) = Some(&job).filter(|_| !self.returning.is_empty()).and_then(got) {
+            let is_reused = |given: &Range<u64>| given.start < got.end && got.start < given.end;
+            let givers = self.returning.values().filter(|other| other.given_back.as_ref().is_some_and(is_reused));
+            job.after.extend(givers.map(|giver| Earlier::Return(giver.sign.clone())));
         }
         if writes::has_late_writes(&job.call) {
             job.moment = self.moment();
@@ -146,7 +146,7 @@ impl Dispatcher {
             thread,
             sign: Return(returned.clone(), number + 1),
             is_wait: job.call.row.verb.is_wait(),
-            freed: matches!(job.call.row.verb, Verb::Free | Verb::Unmap | Verb::Unreserve).then(|| job.memory.clone()),
+            given_back: given_back(&job),
             unclosed: writes::needs_closing(&job.call).then(|| job.call.clone()),
         };
         waiting.jobs.push(job);
@@ -200,4 +200,25 @@ impl Dispatcher {
         }
         self.spent.1.try_iter().for_each(drop);
     }
+}
+
+/// The addresses that a job got, or its handle if that has to come out as recorded.
+fn got(Job { call, memory, .. }: &Job) -> Option<Range<u64>> {
+    if let Verb::Alloc(_) = call.row.verb {
+        return Some(memory.clone());
+    }
+    let (field, _) =
+        call.row.has_outputs.then(|| call.row.returned_handle())?.filter(|(_, kind)| kind.reaches_kernels())?;
+    Some(only(call.view().outputs().at_field(field).target()))
+}
+
+fn given_back(Job { call, memory, .. }: &Job) -> Option<Range<u64>> {
+    match call.row.verb {
+        Verb::Destroy => call.view().inputs().fields().next().map(|(_, handle)| only(handle)),
+        verb => verb.ends_memory().then(|| memory.clone()),
+    }
+}
+
+fn only(handle: Value) -> Range<u64> {
+    handle.number()..handle.number().saturating_add(1)
 }

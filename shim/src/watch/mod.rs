@@ -20,7 +20,7 @@ use allowance::Allowance;
 use blocks::{Block, Blocks, Reach};
 use calls::graphs::Graphs;
 use calls::notes::Ticket;
-use calls::op::{Declared, GraphOp, Op, Space, Verb};
+use calls::op::{Declared, GraphOp, Op, Space, Stream, Verb};
 use calls::order::{Clock, Order};
 use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
@@ -86,6 +86,7 @@ impl Watch {
     }
 
     /// Whether there is nothing to do for a call that is about to be made. `verb` is that of its row.
+    /// Such a call can take a short path, so it must give nothing [back](crate::reuse).
     #[inline(always)]
     pub fn ignores(&self, pass: &Option<Pass>, verb: Verb, view: View) -> bool {
         match verb {
@@ -138,7 +139,8 @@ impl Watch {
                 Interest::Unmapping
             }),
             Op::Load { .. } => self.before_stall(thread, view, &op),
-            // Another thread can get the handle back before this call returns.
+            // A default stream is refused. Another thread can get any other handle back before this call returns.
+            Op::DestroyStream if !matches!(view.stream(), Stream::Created(_)) => Interest::None,
             Op::DestroyStream | Op::DestroyEvent(_) => self.with_state(|state| {
                 state.order.apply(thread.id, view, &op);
                 Interest::None

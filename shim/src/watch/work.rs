@@ -15,7 +15,7 @@ use driver::Driver;
 /// Uploads up to this size are searched for pointers to host memory, which kernels could then follow.
 const SEARCHED_UPLOAD: u64 = 1 << 20;
 
-/// The host memory that some work deals with.
+/// The host memory that some work deals with, and how long that keeps its caller.
 pub(super) struct Touched {
     /// What a kernel or a graph can touch.
     pub reaches: Vec<Reach>,

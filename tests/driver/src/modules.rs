@@ -68,7 +68,9 @@ entry_points! {
 
     fn cuModuleUnload | cuLibraryUnload(module: u64) {
         FUNCTIONS.recycle(|function| function.1 == module);
-        MODULES.remove(module).map(drop)
+        let unloaded = MODULES.get(module)?;
+        MODULES.recycle(|other| std::ptr::eq(other, &*unloaded));
+        Ok(())
     }
 
     fn cuModuleGetFunction(out: Pointer<u64>, module: u64, name: Pointer<u8>) {
