@@ -106,7 +106,7 @@ fn both<T: Send>(
 }
 
 fn survey(outline: Outline, depth: Depth) -> Result<(Threads, Loads), Error> {
-    let (mut threads, mut loads) = (Threads::new(), Loads::default());
+    let (mut threads, mut loads) = (Threads::default(), Loads::default());
     outline.walk(|outline, call| {
         let (thread, hashes) = (threads.entry(call.thread).or_default(), outline.hash(call, depth));
         thread.calls.push(hashes.0);

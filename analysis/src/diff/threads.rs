@@ -1,7 +1,9 @@
 //! Pairs the threads of two runs, which start in any order, and finds where each pair parts.
 
 use calls::ThreadId;
-use std::collections::{BTreeMap, BTreeSet};
+use calls::near::NearMap;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeSet, VecDeque};
 
 /// Sorted by their calls, the threads that follow one longest lie beside it. This many on each side are compared.
 const NEIGHBOURS: usize = 64;
@@ -13,7 +15,7 @@ pub(super) struct Thread {
     pub data: Vec<u32>,
 }
 
-pub(super) type Threads = BTreeMap<ThreadId, Thread>;
+pub(super) type Threads = NearMap<ThreadId, Thread>;
 
 /// A position in one thread of each run.
 #[derive(Clone, Copy)]
@@ -38,15 +40,17 @@ pub(super) fn places(good: &Threads, bad: &Threads) -> Vec<Place> {
 
 /// Each thread goes with the one that it follows longest, or the first of those. Exact twins go first.
 fn pairs(good: &Threads, bad: &Threads) -> Vec<[Option<ThreadId>; 2]> {
-    let mut left: BTreeSet<(&[u32], ThreadId)> = bad.iter().map(|(&id, thread)| (&thread.calls[..], id)).collect();
+    let mut twins: FxHashMap<&[u32], VecDeque<ThreadId>> = FxHashMap::default();
+    in_order(bad).for_each(|(id, calls)| twins.entry(calls).or_default().push_back(id));
     let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
-    for (&id, thread) in good {
-        let key = (&thread.calls[..], ThreadId(0));
-        match left.range(key..).next().copied().filter(|twin| twin.0 == key.0) {
-            Some(twin) => pairs.push([Some(id), left.take(&twin).map(|twin| twin.1)]),
-            None => unpaired.push((id, key)),
+    for (id, calls) in in_order(good) {
+        match twins.get_mut(calls).and_then(VecDeque::pop_front) {
+            Some(twin) => pairs.push([Some(id), Some(twin)]),
+            None => unpaired.push((id, (calls, ThreadId(0)))),
         }
     }
+    let mut left: BTreeSet<(&[u32], ThreadId)> =
+        twins.into_iter().flat_map(|(calls, ids)| ids.into_iter().map(move |id| (calls, id))).collect();
     for (id, key) in unpaired {
         let near = left.range(..key).rev().take(NEIGHBOURS).chain(left.range(key..).take(NEIGHBOURS));
         let best = near.copied().max_by_key(|&(calls, id)| (common(key.0, calls), std::cmp::Reverse(id)));
@@ -54,6 +58,12 @@ fn pairs(good: &Threads, bad: &Threads) -> Vec<[Option<ThreadId>; 2]> {
     }
     pairs.extend(left.into_iter().map(|(_, id)| [None, Some(id)]));
     pairs
+}
+
+fn in_order(threads: &Threads) -> impl Iterator<Item = (ThreadId, &[u32])> {
+    let mut all: Vec<_> = threads.iter().map(|(&id, thread)| (id, &thread.calls[..])).collect();
+    all.sort_unstable_by_key(|&(id, _)| id);
+    all.into_iter()
 }
 
 fn common(one: &[u32], other: &[u32]) -> usize {
