@@ -57,7 +57,7 @@ pub unsafe fn try_call<const N: usize>(
     Some(status)
 }
 
-/// Sends the entry. All of this is compiled into each hook: calling a shared copy costs a tenth more.
+/// Sends the entry. All of this is compiled into each hook: calling a shared copy costs about 10 ns more.
 #[inline(always)]
 unsafe fn enter(thread: &mut Thread, id: CallId, words: &[u64]) -> Option<()> {
     let per_thread = matches!(id, id::cuLaunchKernel_ptsz | id::cuLaunchKernelEx_ptsz);

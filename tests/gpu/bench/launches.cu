@@ -77,7 +77,7 @@ static void set_up(const std::string &setting) {
 }
 
 int main(int argc, char **argv) {
-  // Where the driver's locks fall in the heap moves a launch by up to 100 ns, and any tool shifts them. So all get a random shift.
+  // Any tool moves the driver's data within the heap, which can matter by luck. So every process gets a random shift.
   [[maybe_unused]] void *volatile shift = malloc(4096 + std::random_device()() % 4096);
   std::vector<cudaStream_t> streams(argc > 1 ? atoi(argv[1]) : 1);
   for (auto &stream : streams) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
