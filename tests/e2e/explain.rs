@@ -2,16 +2,6 @@
 
 use crate::prelude::*;
 
-/// The JSON report, with the exit status added as `exit` and the kinds of its findings as `kinds`.
-fn explain(gpu: &Sandbox, files: &str) -> Result<Value> {
-    let ran = gpu.offtrace(&format!("explain --json {files}"))?;
-    let mut report = ran.json()?;
-    report["exit"] = ran.code().into();
-    report["kinds"] =
-        report["findings"].as_array().into_iter().flatten().map(|finding| finding["kind"].clone()).collect();
-    Ok(report)
-}
-
 #[test]
 fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<()> {
     let gpu = gpu()?;
@@ -27,7 +17,7 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
     for (mistake, kind) in mistakes {
         let recorded = run(gpu.recording(&format!("-o {mistake}.trace"), &program).arg(mistake))?;
         says_all(&recorded.err, &[&format!("offtrace: {kind}: "), &format!("offtrace explain {mistake}.trace")]);
-        let report = explain(&gpu, &format!("{mistake}.trace"))?;
+        let report = gpu.explain(&format!("{mistake}.trace"))?;
         check(&report["findings"][0], json!({"kind": kind, "certainty": "observed"}))?;
         assert!(
             report["exit"] == 1 && report["findings"][0]["advice"] != "" && report["findings"][0]["calls"][1].is_u64()
@@ -37,7 +27,7 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
         let recorded = run(gpu.recording(&format!("-o fixed-{mistake}.trace"), &program).args([mistake, "fixed"]))?;
         assert_eq!(recorded.succeeded()?.err.lines().count(), 1);
         check(
-            &explain(&gpu, &format!("fixed-{mistake}.trace"))?,
+            &gpu.explain(&format!("fixed-{mistake}.trace"))?,
             json!({"outcome": "clean", "findings": [], "exit": 0}),
         )?;
     }
@@ -49,10 +39,7 @@ fn a_trace_without_data_has_the_same_findings_and_shows_no_blank_as_a_value() ->
     let gpu = gpu()?;
     for (line, kind) in [("stale_graph", "use-after-free"), ("pinned_reuse", "pinned-changed")] {
         gpu.record(&format!("--no-data -o {line}.trace"), line)?;
-        check(
-            &explain(&gpu, &format!("{line}.trace"))?["findings"][0],
-            json!({"kind": kind, "certainty": "observed"}),
-        )?;
+        check(&gpu.explain(&format!("{line}.trace"))?["findings"][0], json!({"kind": kind, "certainty": "observed"}))?;
     }
     for (options, line) in [("-o whole.trace", "pipeline"), ("--no-data -o blank.trace", "pipeline")] {
         gpu.record(options, line)?.succeeded()?;
@@ -77,7 +64,7 @@ fn a_kill_and_a_harmless_finding_are_told_with_exit_status_0() -> Result<()> {
     let gpu = gpu()?;
     for (name, kind) in [("lost_signal-killed", "killed"), ("old_ptx", "architecture-mismatch")] {
         fs::copy(built::repository().join(format!("traces/{name}.trace")), gpu.path("run.trace"))?;
-        check(&explain(&gpu, "run.trace")?, json!({"kinds": [kind], "exit": 0}))?;
+        check(&gpu.explain("run.trace")?, json!({"kinds": [kind], "exit": 0}))?;
     }
     Ok(())
 }
@@ -89,7 +76,7 @@ fn correct_programs_that_share_memory_with_their_kernels_have_no_findings() -> R
     {
         let gpu = gpu()?;
         gpu.record("", line)?.succeeded()?;
-        check(&explain(&gpu, "run.trace")?, json!({"outcome": "clean", "findings": []}))?;
+        check(&gpu.explain("run.trace")?, json!({"outcome": "clean", "findings": []}))?;
     }
     Ok(())
 }
@@ -107,7 +94,7 @@ fn a_hang_is_explained_while_its_process_lives_on() -> Result<()> {
     let mut gpu = gpu()?;
     gpu.set("TEST_DRIVER_HANG", "cuDevicePrimaryCtxRetain");
     let _job = Job::start(&mut gpu.under_record("--hang-after 0.5", "wild_write")?)?.until("seems to hang")?;
-    check(&explain(&gpu, "run.trace")?, json!({"outcome": "hang", "kinds": ["start-up-hang"]}))
+    check(&gpu.explain("run.trace")?, json!({"outcome": "hang", "kinds": ["start-up-hang"]}))
 }
 
 #[test]
@@ -122,12 +109,12 @@ fn of_four_ranks_one_faults_and_three_then_hang() -> Result<()> {
         Ok((0..4).map(|rank| format!("{name}{rank}.trace ")).collect())
     };
     let files = job("bad", Some("2"))?;
-    let report = explain(&gpu, &files)?;
+    let report = gpu.explain(&files)?;
     check(&report, json!({"outcome": "fault", "kinds": ["ranks", "fault", "hang", "hang", "hang"], "exit": 1}))?;
     let phrases =
         ["ranks: rank 2 failed first", "launch 3 of lookup", "rank 0, rank 1 and rank 3 hung", "replay bad2.trace"];
     says_all(&gpu.offtrace(&format!("explain {files}"))?.out, &phrases);
-    check(&explain(&gpu, &job("good", None)?)?, json!({"outcome": "clean", "findings": [], "exit": 0}))
+    check(&gpu.explain(&job("good", None)?)?, json!({"outcome": "clean", "findings": [], "exit": 0}))
 }
 
 #[test]
@@ -136,7 +123,7 @@ fn a_refused_context_is_traced_to_the_library_that_made_one_first() -> Result<()
     let (program, library) = (built::program("own_context")?, built::library("early_library")?);
     gpu.set("TEST_DRIVER_COMPUTE_MODE", "3");
     run(&mut gpu.recording("-o small.trace", &program))?.succeeded()?;
-    check(&explain(&gpu, "small.trace")?, json!({"findings": []}))?;
+    check(&gpu.explain("small.trace")?, json!({"findings": []}))?;
     gpu.set("TEST_DRIVER_FAIL", "cuCtxCreate:101");
     run(gpu.recording("-o large.trace", &program).arg(library))?;
     let phrases = [

@@ -48,7 +48,7 @@ fn a_trace_without_data_has_no_secret_and_still_explains() -> Result<()> {
     gpu.set("OFFTRACE_NO_DATA", "1");
     run(&mut gpu.bare(&line)?)?;
     let findings = |name| -> Result<Vec<Value>> {
-        let report = gpu.offtrace(&format!("explain --json {name}"))?.json()?;
+        let report = gpu.explain(name)?;
         check(&report, json!({"outcome": "fault"}))?;
         let findings = report["findings"].as_array().context("no findings")?;
         Ok(findings.iter().map(|finding| json!([finding["kind"], finding["calls"]])).collect())

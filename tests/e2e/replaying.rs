@@ -165,10 +165,11 @@ fn a_call_comes_after_the_one_that_gave_back_what_it_got() -> Result<()> {
         let gpu = gpu()?;
         run(&mut bare_before(&gpu, "reusing", &format!("free_beside {kind}"))?)?.succeeded()?;
         let calls = gpu.dump("run.trace")?;
-        let names = calls.iter().filter_map(|call| call["name"].as_str()).filter(|name| [takes, gives].contains(name));
-        assert_eq!(names.collect::<Vec<_>>(), [takes, takes, gives, takes]);
+        let expected = [takes, takes, gives, takes, "cuMemcpyDtoH_v2"];
+        let names = calls.iter().filter_map(|call| call["name"].as_str()).filter(|name| expected.contains(name));
+        assert_eq!(names.collect::<Vec<_>>(), expected);
         assert!(!kind.ends_with("slowly") || calls.iter().any(|call| call["name"] == "cuHeldUp"), "{kind}");
-        check(&gpu.offtrace("explain --json run.trace")?.json()?, json!({"outcome": "clean", "findings": []}))?;
+        check(&gpu.explain("run.trace")?, json!({"outcome": "clean", "findings": []}))?;
         replays(&gpu, "--placed", clean(1))?;
     }
     Ok(())

@@ -38,7 +38,7 @@ fn a_full_trace_keeps_a_call_that_hangs_while_other_threads_go_on() -> Result<()
     let open = gpu.dump("run.trace --errors")?;
     assert_eq!(open.len(), 1);
     check(&open[0], json!({"name": "cuStreamSynchronize", "thread": 2, "end_ns": null}))?;
-    check(&gpu.offtrace("explain --json run.trace")?.json()?, json!({"outcome": "hang"}))
+    check(&gpu.explain("run.trace")?, json!({"outcome": "hang"}))
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn data_that_storage_cannot_take_is_dropped_within_bounded_memory() -> Result<()
     assert_eq!(job.finish()?.err.lines().count(), 1);
     fs::write(gpu.path("gate"), "")?;
     assert_eq!(gpu.dump("run.trace --name HtoD")?.len(), 900);
-    check(&gpu.offtrace("explain --json run.trace")?.json()?, json!({"outcome": "fault"}))
+    check(&gpu.explain("run.trace")?, json!({"outcome": "fault"}))
 }
 
 #[test]

@@ -135,6 +135,16 @@ impl Sandbox {
         command
     }
 
+    /// The report of `offtrace explain --json`, with the exit status added as `exit` and its findings' kinds as `kinds`.
+    pub fn explain(&self, files: &str) -> Result<Value> {
+        let ran = self.offtrace(&format!("explain --json {files}"))?;
+        let mut report = ran.json()?;
+        report["exit"] = ran.code().into();
+        report["kinds"] =
+            report["findings"].as_array().into_iter().flatten().map(|finding| finding["kind"].clone()).collect();
+        Ok(report)
+    }
+
     /// The report of `offtrace replay --json`, with the exit status added as `exit`.
     pub fn replay(&self, words: &str) -> Result<Value> {
         let ran = self.offtrace(&format!("replay --json {words}"))?;

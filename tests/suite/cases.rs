@@ -56,7 +56,7 @@ pub fn checks() -> Vec<Check> {
     }));
     checks.push(Check::new("case stale_graph without data", |sandbox| {
         run(&mut sandbox.recording("--no-data", program("stale_graph")))?;
-        let report = sandbox.offtrace("explain --json run.trace")?.json()?;
+        let report = sandbox.explain("run.trace")?;
         check(&report, json!({"outcome": "fault"}))?;
         ensure!(["attend", "cuMemFree"].iter().all(|name| report.to_string().contains(name)), "{report}");
         Ok("explain names the kernel and the free".into())

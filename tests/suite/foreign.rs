@@ -23,7 +23,7 @@ fn stops_at(sandbox: &Sandbox, name: &str, call: &str) -> Result<String> {
     record_unchanged(sandbox, &[program.into()])?;
     let mut refusals = Vec::new();
     for trace in sandbox.traces() {
-        check(&sandbox.offtrace(&format!("explain --json {trace}"))?.json()?, json!({"outcome": "clean"}))?;
+        check(&sandbox.explain(&trace)?, json!({"outcome": "clean"}))?;
         let ran = sandbox.offtrace(&format!("replay {trace}"))?;
         ensure!(matches!(ran.code(), Some(0 | 2)), "the program is blamed: {ran:?}");
         refusals.extend((ran.code() == Some(2)).then(|| ran.out + &ran.err));
