@@ -24,6 +24,7 @@ mod counted;
 mod doors;
 mod files;
 mod handles;
+mod heap;
 mod hook;
 mod kernels;
 mod launch;

@@ -34,6 +34,12 @@ fn a_thousand_short_threads() -> Result<()> {
 }
 
 #[test]
+fn having_a_malloc_of_its_own() -> Result<()> {
+    says(gpu()?.untraced("heap")?.out, "some calls of malloc, 0 by offtrace");
+    is_unchanged_and_replays("heap", all_equal())
+}
+
+#[test]
 fn calling_the_driver_from_an_exit_handler() -> Result<()> {
     is_unchanged_and_replays("steps work-at-exit work", clean(2))
 }

@@ -81,3 +81,13 @@ fn only_variables_that_bear_on_the_gpu_reach_the_trace() -> Result<()> {
     assert!(!format!("{context:?}").contains("hunter2"), "{context:?}");
     Ok(())
 }
+
+#[test]
+fn no_variable_is_left_in_the_heap_for_the_program_to_upload() -> Result<()> {
+    let mut gpu = gpu()?;
+    (1..40).for_each(|count| gpu.set(&format!("TOKEN_{count}"), SECRET.repeat(count)));
+    gpu.record("", "heap")?.succeeded()?;
+    let leaks = leaks(&gpu, "run.trace")?;
+    assert!(leaks.contains(&"Upload".into()) && !leaks.contains(&"piece".into()), "{leaks:?}");
+    Ok(())
+}
