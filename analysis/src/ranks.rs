@@ -3,7 +3,7 @@
 use crate::finding::Bearing;
 use crate::recorded::died_by_itself;
 use crate::run::Run;
-use crate::{Failure, Finding, Machine, Recorded, diff, words};
+use crate::{Failure, Finding, Recorded, diff, words};
 use format::{Call, Ending, Error, Trace, text};
 
 /// The clocks of two hosts may disagree by about this much.
@@ -35,10 +35,6 @@ pub(crate) struct Rank<'a> {
 
 impl<'a> Rank<'a> {
     pub fn new(position: usize, trace: &'a Trace, run: &Run) -> Rank<'a> {
-        let machine = Machine(&trace.context);
-        let known = |key| machine.get(key).unwrap_or("?");
-        let name =
-            machine.get("rank").map_or_else(|| format!("process {}", known("pid")), |rank| format!("rank {rank}"));
         let kernel = run
             .failing()
             .and_then(|call| run.in_flight(call).into_iter().flat_map(|queued| queued.kernels.last()).last());
@@ -58,12 +54,12 @@ impl<'a> Rank<'a> {
         };
         let call = run.failing().map(|call| format!(" (call {})", call.index)).unwrap_or_default();
         let since_start = run.failing().map(Call::last_seen_ns).or(trace.end.map(|(at_ns, _)| at_ns));
-        let started_ns = known("started_ns").parse().unwrap_or(0u64);
+        let started_ns = trace.context.get("started_ns").and_then(|ns| ns.parse().ok()).unwrap_or(0u64);
         Rank {
             position,
             recorded: run.recorded.clone(),
             trace,
-            name,
+            name: words::process(trace),
             ending: format!("{state}{call}{kernel}"),
             state: state + &kernel,
             ended_ns: started_ns.saturating_add(since_start.unwrap_or(u64::MAX)),

@@ -13,6 +13,12 @@ pub fn call(call: &Call) -> String {
     format!("{} (call {})", call.row.short_name(), call.index)
 }
 
+/// `rank 3`, or else `process 2588`.
+pub fn process(trace: &Trace) -> String {
+    let process = || format!("process {}", trace.context.get("pid").map_or("?", String::as_str));
+    trace.context.get("rank").map_or_else(process, |rank| format!("rank {rank}"))
+}
+
 pub fn signal(number: i32) -> String {
     signals::name(number).map_or_else(|| format!("signal {number}"), str::to_owned)
 }

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 /// Longer values are cut, and longer lists and structs show this many items.
 const MAX_VALUE: usize = 160;
-const MAX_ITEMS: usize = 64;
+pub const MAX_ITEMS: usize = 64;
 
 pub struct Argument {
     pub name: String,
@@ -61,7 +61,7 @@ fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
     out.push(Argument { name: name.to_owned(), value, address, guessed: false });
 }
 
-/// What a construct maps, each under its clause.
+/// The first things that a construct maps, each under its clause.
 pub fn of_construct(trace: &Trace, construct: &Construct) -> Vec<Argument> {
     let argument = |map: &Map| {
         let (name, bytes) = (

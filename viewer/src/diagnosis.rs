@@ -1,6 +1,6 @@
 //! What went wrong, as the viewer shows it.
 
-use analysis::{Certainty, Outcome, Recorded};
+use analysis::{Certainty, Outcome, Recorded, words};
 use calls::CallIndex;
 use format::{Error, Trace};
 
@@ -13,6 +13,8 @@ pub struct Spot {
 
 pub struct Diagnosis {
     pub outcome: Outcome,
+    /// The outcome is a kill only because some traces have not ended yet.
+    pub is_running: bool,
     /// How the run ended.
     pub headline: String,
     /// The call to open on.
@@ -44,14 +46,11 @@ impl Diagnosis {
         limits: fn(&Trace) -> Vec<String>,
     ) -> Result<Diagnosis, Error> {
         let analysis::Explanation { outcome, findings, recorded } = analysis::explain(traces)?;
-        let mut suspects = findings.iter().map(|finding| finding.trace).chain(0..traces.len());
-        let run = suspects.find(|&run| recorded[run].outcome() == outcome).unwrap_or(0);
-        let subject = |run: usize| match traces[run].context.get("rank") {
-            Some(rank) => format!("rank {rank}"),
-            None => format!("trace {}", run + 1),
-        };
         // That a trace stops short is no news while it is being written.
         let is_running = |run: usize| traces[run].live && recorded[run].outcome() == Outcome::Killed;
+        let suspects = findings.iter().map(|finding| finding.trace).chain(0..traces.len());
+        let run =
+            suspects.filter(|&run| recorded[run].outcome() == outcome).min_by_key(|&run| is_running(run)).unwrap_or(0);
         let findings = findings.into_iter().filter(|found| !(is_running(found.trace) && found.kind == "killed"));
         let findings = findings.map(|found| Finding {
             observed: found.certainty == Certainty::Observed,
@@ -67,7 +66,7 @@ impl Diagnosis {
             _ => failing.filter(|_| !is_running(run)).map(|call| Spot { run, call: call.index }),
         };
         let of_run = |run: usize| {
-            let prefix = if traces.len() > 1 { subject(run) + ": " } else { String::new() };
+            let prefix = if traces.len() > 1 { words::process(traces[run]) + ": " } else { String::new() };
             limits(traces[run]).into_iter().map(move |limit| format!("{prefix}{limit}"))
         };
         let limits = (0..traces.len()).filter(|&run| !traces[run].live).flat_map(of_run).collect();
@@ -75,9 +74,9 @@ impl Diagnosis {
         let headline = match outcome {
             _ if traces.len() == 1 => ending,
             Outcome::Clean => format!("nothing failed in {} traces", traces.len()),
-            _ => format!("{} {ending}", subject(run)),
+            _ => format!("{} {ending}", words::process(traces[run])),
         };
-        Ok(Diagnosis { outcome, headline, failure, findings, limits })
+        Ok(Diagnosis { outcome, is_running: is_running(run), headline, failure, findings, limits })
     }
 
     /// The calls that the keys 1 to 9 lead to.

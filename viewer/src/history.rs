@@ -32,6 +32,8 @@ pub enum Touch {
 pub struct History {
     pub run: usize,
     pub of: Lifetime,
+    /// The last call that is searched. A trace that is being written goes on past it.
+    pub until: Option<Slot>,
     /// The calls that touched it, in order, and how. Apart, they take less room, and there can be millions.
     pub slots: Vec<Slot>,
     touches: Vec<Touch>,
@@ -60,7 +62,15 @@ impl History {
         let (trace, lifetime) = (run.trace.clone(), of.clone());
         let (made_by, len) = (run.index().call_index(of.made), run.index().len());
         let job = Job::spawn(move |found| search(&trace, len, &lifetime, made_by, found));
-        let mut history = History { run: number, of, slots: Vec::new(), touches: Vec::new(), found: 0, job };
+        let mut history = History {
+            run: number,
+            of,
+            until: run.index().last(),
+            slots: Vec::new(),
+            touches: Vec::new(),
+            found: 0,
+            job,
+        };
         history.poll();
         history
     }

@@ -11,14 +11,17 @@ const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 pub struct Sources {
-    files: RefCell<FxHashMap<PathBuf, Option<Vec<String>>>>,
+    /// By the trace's folder too, since two traces can have different files of one name.
+    files: RefCell<FxHashMap<(PathBuf, String), Option<Lines>>>,
 }
+
+type Lines = Vec<String>;
 
 impl Sources {
     /// Looks where the trace says, and then for ever shorter tails of that path, here and beside the trace.
     pub fn line(&self, trace: &Path, file: &str, number: u64) -> Option<String> {
         let mut files = self.files.borrow_mut();
-        let lines = files.entry(file.into()).or_insert_with(|| {
+        let lines = files.entry((trace.with_file_name(""), file.into())).or_insert_with(|| {
             let parts: Vec<_> = Path::new(file).components().collect();
             let tails = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
             tails.flat_map(|tail| [tail.clone(), trace.with_file_name(tail)]).find_map(|path| read(&path))
@@ -27,7 +30,7 @@ impl Sources {
     }
 }
 
-fn read(path: &Path) -> Option<Vec<String>> {
+fn read(path: &Path) -> Option<Lines> {
     let path = path.canonicalize().ok()?;
     let extension = path.extension()?.to_str()?.to_lowercase();
     let about = path.metadata().ok()?;
@@ -56,5 +59,14 @@ mod tests {
         assert_eq!(line("/built/elsewhere/solver.cu", 2).as_deref(), Some("two"));
         assert_eq!([line("solver.cu", 0), line("solver.cu", 3)], [None, None]);
         assert_eq!([line("notes", 1), line("link.cu", 1), line("pipe.cu", 1)], [None, None, None]);
+    }
+
+    #[test]
+    fn each_trace_has_the_file_beside_it() {
+        let sources = Sources::default();
+        for (folder, text) in ["good", "bad"].map(|text| (tempfile::tempdir().unwrap(), text)) {
+            std::fs::write(folder.path().join("solver.cu"), text).unwrap();
+            assert_eq!(sources.line(&folder.path().join("run.trace"), "solver.cu", 1).as_deref(), Some(text));
+        }
     }
 }

@@ -44,8 +44,13 @@ impl App {
 
     pub(super) fn find_trouble(&mut self, direction: Direction) {
         if !self.find(direction, |app, run| app.runs[run].index().labels.iter().map(Label::is_trouble).collect()) {
-            self.say("no call failed, and all returned");
+            self.say_found("no call failed, and all returned");
         }
+    }
+
+    /// Gives the result of a look through the index, which may hold only the last calls yet.
+    pub(super) fn say_found(&mut self, result: impl std::fmt::Display) {
+        self.say(format!("{result}{}", if self.is_reading() { ", in the part read so far" } else { "" }));
     }
 
     /// Jumps to the work that the selected call waits for, or to the call that waits for its work.
@@ -54,7 +59,9 @@ impl App {
             Direction::Backward => (|index, slot| index.awaited(slot).first().copied(), "it waits for no queued work"),
             Direction::Forward => (Index::waiter, "nothing waits for it"),
         };
-        let Some(slot) = self.slot().and_then(|slot| follow(self.index(), slot)) else { return self.say(nothing) };
+        let Some(slot) = self.slot().and_then(|slot| follow(self.index(), slot)) else {
+            return self.say_found(nothing);
+        };
         self.on_stream = direction == Direction::Backward;
         self.jump(self.spot(slot));
     }

@@ -76,7 +76,7 @@ pub struct App {
     trail: Vec<(Spot, Window)>,
     /// The user has gone somewhere, so a late diagnosis must not move them.
     has_moved: bool,
-    dragged_from: Option<u16>,
+    drag: Option<mouse::Drag>,
     drawn: Instant,
     quit: bool,
 }
@@ -110,7 +110,7 @@ impl App {
             wants_diagnosis: true,
             trail: Vec::new(),
             has_moved: false,
-            dragged_from: None,
+            drag: None,
             drawn: Instant::now(),
             quit: false,
         };

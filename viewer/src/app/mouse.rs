@@ -24,6 +24,14 @@ pub(crate) enum Target {
     Key(char),
 }
 
+/// What a drag has hold of, wherever the pointer strays.
+#[derive(Clone, Copy)]
+pub(super) enum Drag {
+    /// At this column.
+    Timeline(u16),
+    Overview,
+}
+
 impl App {
     /// Returns whether the screen may have changed.
     pub(super) fn point(&mut self, mouse: MouseEvent) -> bool {
@@ -37,22 +45,26 @@ impl App {
             window.time(column, plot.width).midpoint(window.time(column + 1, plot.width))
         };
         match (mouse.kind, under) {
-            (
-                MouseEventKind::Down(MouseButton::Left) | MouseEventKind::Drag(MouseButton::Left),
-                Some(Target::Overview),
-            ) => self.pan(self.window.centred(time(self.whole()))),
-            (MouseEventKind::Down(MouseButton::Left), Some(target)) => {
+            (MouseEventKind::Down(MouseButton::Left), Some(Target::Overview)) => {
+                self.drag = Some(Drag::Overview);
+                self.pan(self.window.centred(time(self.whole())));
+            }
+            (MouseEventKind::Down(MouseButton::Left), target) => {
+                self.drag =
+                    matches!(target, Some(Target::Time | Target::Lane(..))).then_some(Drag::Timeline(mouse.column));
+                let Some(target) = target else { return false };
                 self.message = None;
-                self.dragged_from = matches!(target, Target::Time | Target::Lane(..)).then_some(mouse.column);
                 self.click(target, time(self.window));
             }
-            (MouseEventKind::Drag(MouseButton::Left), _) => {
-                let Some(from) = self.dragged_from else { return false };
-                self.dragged_from = Some(mouse.column);
-                self.pan(
-                    self.window.shifted((f64::from(from) - f64::from(mouse.column)) / f64::from(plot.width.max(1))),
-                );
-            }
+            (MouseEventKind::Drag(MouseButton::Left), _) => match self.drag {
+                None => return false,
+                Some(Drag::Overview) => self.pan(self.window.centred(time(self.whole()))),
+                Some(Drag::Timeline(from)) => {
+                    self.drag = Some(Drag::Timeline(mouse.column));
+                    let columns = f64::from(from) - f64::from(mouse.column);
+                    self.pan(self.window.shifted(columns / f64::from(plot.width.max(1))));
+                }
+            },
             (MouseEventKind::ScrollLeft, _) => self.pan(self.window.shifted(-0.1)),
             (MouseEventKind::ScrollRight, _) => self.pan(self.window.shifted(0.1)),
             (MouseEventKind::ScrollUp, Some(target)) => self.wheel(target, Direction::Backward, time(self.window)),

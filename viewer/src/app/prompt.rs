@@ -48,7 +48,7 @@ impl App {
                     .or_else(|| find(0..slot.0, Direction::Backward))
                 {
                     Some(slot) => self.jump(self.spot(slot)),
-                    None => self.say(format!("no call matches “{text}”")),
+                    None => self.say_found(format!("no call matches “{text}”")),
                 }
             }
         }
@@ -57,7 +57,7 @@ impl App {
     pub(super) fn find_match(&mut self, direction: Direction) {
         let Some(search) = self.search.take() else { return self.say("press / to search") };
         let count: u64 = self.runs.iter().enumerate().map(|(number, run)| search.count(number, run)).sum();
-        self.say(format!("{} for “{}”", format::text::count(count, "match"), search.text));
+        self.say_found(format!("{} for “{}”", format::text::count(count, "match"), search.text));
         self.find(direction, |_, run| search.wanted(run).to_vec());
         self.search = Some(search);
     }
@@ -77,7 +77,7 @@ impl App {
             let find = |at| self.index().memory.find(Address(address), at);
             match self.slot().and_then(find).or_else(|| self.index().last().and_then(find)) {
                 Some(lifetime) => self.show_history(lifetime),
-                None => self.say(format!("no allocation ever held {text}")),
+                None => self.say_found(format!("no allocation ever held {text}")),
             }
         } else if let Some(at_ns) = units.iter().find_map(time) {
             self.go_to_time(self.selected.run, at_ns as u64);

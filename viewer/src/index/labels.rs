@@ -155,7 +155,9 @@ impl Interner {
         }
         let result = match key.result {
             None => "error open never returned".into(),
-            Some(result) if result.is_answer() => String::new(),
+            Some(result) if result.is_ok() => String::new(),
+            // A search for errors must not find these.
+            Some(result) if result.is_answer() => result.to_string().replace("CUDA_ERROR_", ""),
             Some(result) => format!("error {result}"),
         };
         let words = format!("{} {result} {}", row.name, key.activity.size().unwrap_or_default()).to_lowercase();

@@ -13,7 +13,7 @@
 use super::prose::{Piece, Prose, span};
 use super::{axis, theme};
 use crate::app::{App, Target};
-use crate::arguments::{self, Argument};
+use crate::arguments::{self, Argument, MAX_ITEMS};
 use crate::index::{Index, Kind, Lifetime, Slot, Track};
 use analysis::activity::{self, Activity};
 use analysis::words;
@@ -89,9 +89,11 @@ impl Detail<'_> {
             .partition(|argument| self.pointee(argument).is_some() || self.variable(argument).is_some());
         pointers.iter().for_each(|argument| self.argument("", argument));
         self.order();
-        for note in call.body.notes.iter().filter_map(text::note).take(64) {
+        let mut notes = call.body.notes.iter().filter_map(text::note);
+        for note in notes.by_ref().take(MAX_ITEMS) {
             self.field("note", [span(note, theme::PLAIN)], None);
         }
+        self.and_more(notes.count(), "more note");
         if !plain.is_empty() {
             let pair = |Argument { name, value, .. }| [span(name + "=", theme::FAINT), span(value + " ", theme::PLAIN)];
             self.field("arguments", plain.into_iter().flat_map(pair), None);
@@ -131,6 +133,7 @@ impl Detail<'_> {
             self.field("", [span("the runtime refused it, so it ran on the host", theme::WARNING)], None);
         }
         arguments::of_construct(&self.app.run().trace, &construct).iter().for_each(|map| self.argument("  ", map));
+        self.and_more(construct.all_maps().skip(MAX_ITEMS).count(), "more map");
     }
 
     /// The kernel and its parameters, or those of each node of a graph.
@@ -151,8 +154,12 @@ impl Detail<'_> {
                 arguments.iter().for_each(|own| self.argument("  ", own));
             }
         }
-        if let more @ 1.. = u64::from(label.key.node_count) - nodes.len() as u64 {
-            self.field("", [span(format!("and {}", text::count(more, "more node")), theme::FAINT)], None);
+        self.and_more(label.key.node_count as usize - nodes.len(), "more node");
+    }
+
+    fn and_more(&mut self, count: usize, noun: &str) {
+        if count > 0 {
+            self.field("", [span(format!("and {}", text::count(count as u64, noun)), theme::FAINT)], None);
         }
     }
 

@@ -95,7 +95,7 @@ fn opening(app: &App) -> Prose {
         None => (badge("…", theme::FAINT), "working out what happened; the keys work meanwhile"),
         Some(Err(error)) => (badge("no diagnosis", theme::WARNING), error.as_str()),
         Some(Ok(diagnosis)) => match diagnosis.outcome {
-            Outcome::Killed if app.is_live() => (badge("● running", theme::GOOD), "nothing has failed so far"),
+            _ if diagnosis.is_running => (badge("● running", theme::GOOD), "nothing has failed so far"),
             Outcome::Clean => (badge("✓ clean", theme::GOOD), diagnosis.headline.as_str()),
             outcome => (badge(&format!("✗ {outcome}"), theme::BAD), diagnosis.headline.as_str()),
         },

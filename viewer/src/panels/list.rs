@@ -75,9 +75,11 @@ fn titles(app: &App) -> (String, String) {
     match (&app.history, &app.filter) {
         (Some(history), _) => {
             let (of, searching) = (&history.of, if history.is_searching() { ", searching…" } else { "" });
+            let until = history.until.filter(|_| history.until != index.last());
+            let until = until.map(|slot| format!(" up to call {}", index.call_index(slot))).unwrap_or_default();
             let size = text::size(of.range.end - of.range.start);
             let about = format!(
-                "{size} {}, {}{searching}",
+                "{size} {}, {}{until}{searching}",
                 activity::space_name(of.space),
                 text::count(history.slots.len() as u64, "call")
             );

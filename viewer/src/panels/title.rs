@@ -5,7 +5,7 @@
 use super::prose::{put, put_right, span};
 use super::theme;
 use crate::app::App;
-use analysis::activity;
+use analysis::{activity, words};
 use format::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -29,6 +29,8 @@ pub fn draw(app: &App, buffer: &mut Buffer, area: Rect) {
         if app.runs.len() > 1 { format!(" ({} of {})", app.selected.run + 1, app.runs.len()) } else { String::new() };
     let host = trace.context.get("host").map(|host| format!(" on {host}")).unwrap_or_default();
     let facts = [
+        // A diagnosis of several traces knows it by this.
+        (app.runs.len() > 1).then(|| words::process(trace)).filter(|process| *process != run.name()),
         Some(text::count(trace.call_count(), "call")),
         Some(text::duration(run.end_ns() - run.offset_ns)),
         Some(format!("{}{host}", activity::program_name(trace))),

@@ -6,6 +6,8 @@ use calls::cuda::id;
 use calls::{CallIndex, Status};
 use format::{Body, Ending, Entry};
 use offtrace_viewer::{App, Run};
+use ratatui::crossterm::event::{Event, KeyCode};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 #[test]
@@ -19,6 +21,12 @@ fn the_last_calls_show_before_the_rest_is_read() {
 
     let mut viewer = Viewer::start(&[file.path()], (120, 40), explain);
     viewer.shows("reading 0%").shows("working out").is_on(70_000).shows("never returned");
+    ":0x1"
+        .chars()
+        .map(KeyCode::Char)
+        .chain([KeyCode::Enter])
+        .for_each(|key| _ = viewer.app.handle(&Event::Key(key.into())));
+    viewer.shows("no allocation ever held 0x1, in the part read so far");
     viewer
         .comes_to_show("✗ killed")
         .comes_to_show("truncated")
@@ -57,12 +65,37 @@ fn ranks_that_are_being_read_do_not_each_get_a_frame() {
     assert!(screen.contains("✓ clean") && !screen.contains("reading"), "{screen}");
 }
 
+fn live(path: &Path) -> Recording {
+    let (host, pid) = (std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), std::process::id().to_string());
+    let mut recording = synthetic::two_streams(path, &[("host", host.trim()), ("pid", &pid)]);
+    recording.flush();
+    recording
+}
+
+#[test]
+fn a_kill_shows_though_another_trace_is_still_written() {
+    let [running, killed] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    let _recording = live(running.path());
+    synthetic::two_streams(killed.path(), &[("pid", "77")]).end(Ending::Signalled(9));
+    let mut viewer = Viewer::open(&[running.path(), killed.path()], (120, 40), explain);
+    viewer.shows("✗ killed  process 77 ended").lacks("nothing has failed").keys("]").shows("(2 of 2) · process 77");
+}
+
+#[test]
+fn a_history_says_when_the_trace_has_grown_past_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut recording = live(file.path());
+    let mut viewer = Viewer::open(&[file.path()], (200, 40), explain);
+    viewer.keys("p").shows("3 calls").lacks("up to call");
+    recording.launch(1, 0x100, &[0x10_0000, 0]);
+    recording.flush();
+    viewer.comes_to_show("3 calls up to call 5").keys("p").shows("4 calls").lacks("up to call");
+}
+
 #[test]
 fn a_trace_is_followed_while_it_is_written() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let (host, pid) = (std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), std::process::id().to_string());
-    let mut recording = synthetic::two_streams(file.path(), &[("host", host.trim()), ("pid", &pid)]);
-    recording.flush();
+    let mut recording = live(file.path());
     let mut viewer = Viewer::open(&[file.path()], (120, 40), explain);
     viewer.shows("live, following").shows("running").lacks("killed").is_on(5);
 

@@ -2,8 +2,9 @@
 
 use crate::harness::{Viewer, explain, sample};
 use crate::synthetic::{self, Recording};
-use calls::Status;
 use calls::cuda::id;
+use calls::notes::Note;
+use calls::{Region, Status};
 use format::Ending;
 use ratatui::crossterm::event::{MouseButton, MouseEventKind};
 
@@ -150,4 +151,43 @@ fn the_mouse_selects_zooms_and_follows_links() {
     viewer.mouse(MouseEventKind::ScrollDown, "cuMemAlloc 4 KiB").is_on(3);
     viewer.keys("j").mouse(CLICK, "→ allocation 0").shows("History of allocation 0");
     viewer.keys("0").mouse(MouseEventKind::ScrollUp, "╷").shows("63.2 us wide");
+}
+
+#[test]
+fn a_drag_keeps_hold_of_what_it_began_on() {
+    const DRAG: MouseEventKind = MouseEventKind::Drag(MouseButton::Left);
+    let after = |from: &str, over: &str| {
+        let mut viewer = open(|_| {});
+        let screen = viewer.keys("0++").screen();
+        let row = |name| screen.lines().position(|line| line.contains(name)).expect(name) as u16;
+        viewer
+            .mouse_at(CLICK, 60, row(from))
+            .mouse_at(DRAG, 70, row(over))
+            .screen()
+            .split_once("Timeline")
+            .unwrap()
+            .1
+            .to_owned()
+    };
+    assert_eq!(after("stream 1", "whole run"), after("stream 1", "stream 1"));
+    assert_eq!(after("whole run", "stream 1"), after("whole run", "whole run"));
+    assert_ne!(after("stream 1", "stream 1"), after("whole run", "whole run"));
+}
+
+#[test]
+fn a_result_that_is_no_failure_is_found_but_not_as_an_error() {
+    let mut viewer = open(|recording| {
+        recording.result = Some(Status::CUDA_ERROR_NOT_READY);
+        recording.call(id::cuStreamQuery, &[0x100]);
+    });
+    viewer.keys("g/not_ready\n").is_on(6).keys("/error\n").shows("0 matches");
+}
+
+#[test]
+fn notes_that_are_left_out_are_counted() {
+    let mut viewer = open(|recording| {
+        recording.notes = vec![Note::Unwatched(Region::of(0x1000..0x2000)); 70];
+        recording.call(id::cuCtxSynchronize, &[]);
+    });
+    viewer.resize((160, 100)).keys("G\n").shows("and 6 more notes");
 }

@@ -2,7 +2,7 @@
 
 use calls::capture::Link;
 use calls::cuda::id;
-use calls::notes::{Fact, Kernel};
+use calls::notes::{Fact, Kernel, Note};
 use calls::{CallId, CallIndex, KernelId, Status, ThreadId};
 use format::{Batch, Body, Ending, Entry, Writer};
 use std::fs::File;
@@ -21,6 +21,7 @@ pub struct Recording {
     pub depth: u8,
     pub duration_ns: u64,
     pub result: Option<Status>,
+    pub notes: Vec<Note>,
 }
 
 /// Argument words, of which the `slot`th leads to `pointee`.
@@ -39,8 +40,17 @@ impl Recording {
         let file = File::create(path).unwrap();
         file.lock().unwrap();
         let (writer, batch, result) = (Writer::new(file).unwrap(), Batch::default(), Some(Status::CUDA_SUCCESS));
-        let mut recording =
-            Recording { writer, batch, next: CallIndex(0), now_ns: 0, thread: 1, depth: 0, duration_ns: 4_000, result };
+        let mut recording = Recording {
+            writer,
+            batch,
+            next: CallIndex(0),
+            now_ns: 0,
+            thread: 1,
+            depth: 0,
+            duration_ns: 4_000,
+            result,
+            notes: Vec::new(),
+        };
         recording.context("program", "/opt/solver");
         recording
     }
@@ -56,7 +66,15 @@ impl Recording {
     }
 
     pub fn push(&mut self, call: CallId, input: Vec<u8>, output: Vec<u8>) -> Body {
-        let body = Body { call, depth: self.depth, result: self.result, input, output, ..Body::default() };
+        let body = Body {
+            call,
+            depth: self.depth,
+            result: self.result,
+            input,
+            output,
+            notes: self.notes.clone(),
+            ..Body::default()
+        };
         let end_ns = self.result.map(|_| self.now_ns + self.duration_ns);
         self.batch.push(self.next, ThreadId(self.thread), self.now_ns, end_ns, &body);
         (self.next.0, self.now_ns) = (self.next.0 + 1, self.now_ns + self.duration_ns + 1_000);
