@@ -85,7 +85,7 @@ verbs! {
     "begin-capture" BeginCapture, "end-capture" EndCapture, "capture-info" CaptureInfo,
     "clone-graph" CloneGraph, "update-graph" UpdateGraph, "destroy-graph" DestroyGraph, "child-graph" ChildGraph,
     "add-node" AddNode, "add-free-node" AddFreeNode, "set-node" SetNode, "enable-node" EnableNode,
-    "list-nodes" ListNodes, "find-node" FindNode,
+    "destroy-node" DestroyNode, "list-nodes" ListNodes, "find-node" FindNode,
     ;
     "offload-register" => Verb::Offload(Action::Register),
     "offload-region" => Verb::Offload(Action::Region),
@@ -132,6 +132,12 @@ impl Verb {
     /// Whether the call may unload code, whose functions' handles can then come back as others.
     pub fn ends_functions(self) -> bool {
         matches!(self, Verb::Unload | Verb::DestroyContext | Verb::ReleasePrimary | Verb::ResetPrimary)
+    }
+
+    /// Whether the call ends a handle that is not one of code.
+    pub fn ends_handle(self) -> bool {
+        use Verb::*;
+        matches!(self, Destroy | DestroyStream | DestroyEvent | DestroyGraph | DestroyNode)
     }
 
     /// Whether a report may want to say where in the program the call was made.

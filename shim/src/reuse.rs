@@ -1,7 +1,7 @@
 //! The driver gives out memory and handles again. A call can get what a call that started after it gave back, and then
 //! has to be recorded as starting after that one.
 
-use calls::cuda::{Kind, id};
+use calls::cuda::Kind;
 use calls::op::Verb;
 use calls::{Class, Row};
 use std::sync::atomic::AtomicU64;
@@ -35,8 +35,7 @@ impl Stock {
         match row.verb {
             verb if verb.ends_memory() => Some(Stock::Memory),
             verb if verb.ends_functions() => Some(Stock::Code),
-            Verb::Destroy | Verb::DestroyStream | Verb::DestroyEvent | Verb::DestroyGraph => Some(Stock::OtherHandles),
-            _ => (row.id == id::cuGraphDestroyNode).then_some(Stock::OtherHandles),
+            verb => verb.ends_handle().then_some(Stock::OtherHandles),
         }
     }
 }

@@ -14,6 +14,11 @@ impl<'a> View<'a> {
         Stream::of(handle.number(), self.row.per_thread)
     }
 
+    /// The handle that the call ends, if it is of a kind that no [`Op`] follows.
+    pub fn destroyed(self) -> Option<Value<'a>> {
+        (self.row.verb == Verb::Destroy).then(|| self.operand(0))
+    }
+
     pub fn op(self) -> Op<'a> {
         let number = |position| self.number(position).unwrap_or(0);
         let handle = |position| Handle(number(position));
@@ -97,6 +102,7 @@ impl<'a> View<'a> {
             Verb::AddNode => GraphOp::AddNode { graph: handle(0), node: handle(1), work: work() },
             Verb::SetNode => GraphOp::SetNode { exec: optional(0), node: handle(1), work: work() },
             Verb::EnableNode => GraphOp::EnableNode { exec: optional(0), node: handle(1), enabled: handle(2).0 != 0 },
+            Verb::DestroyNode => GraphOp::EnableNode { exec: None, node: handle(0), enabled: false },
             Verb::ListNodes => {
                 GraphOp::ListNodes { graph: handle(0), nodes: self.operand(1).items().map(Value::handle).collect() }
             }

@@ -213,10 +213,7 @@ fn got(Job { call, memory, .. }: &Job) -> Option<Range<u64>> {
 }
 
 fn given_back(Job { call, memory, .. }: &Job) -> Option<Range<u64>> {
-    match call.row.verb {
-        Verb::Destroy => call.view().inputs().fields().next().map(|(_, handle)| only(handle)),
-        verb => verb.ends_memory().then(|| memory.clone()),
-    }
+    if call.row.verb.ends_memory() { Some(memory.clone()) } else { call.view().destroyed().map(only) }
 }
 
 fn only(handle: Value) -> Range<u64> {

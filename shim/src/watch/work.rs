@@ -39,13 +39,14 @@ pub struct Queued {
 impl Watch {
     pub(super) fn before_work(&self, thread: &mut Thread, driver: &Driver, view: View, op: &Op) -> Interest {
         let work = op.work().unwrap_or(&Work::Other);
-        let Touched { mut reaches, mut uploads, mut downloads, blocking } = self.touched(driver, view, work);
+        let mut touched = self.touched(driver, view, work);
         let is_node = matches!(op, Op::Graph(_));
-        let touches_host = !(reaches.is_empty() && uploads.is_empty() && downloads.is_empty());
+        let touches_host = !(touched.reaches.is_empty() && touched.uploads.is_empty() && touched.downloads.is_empty());
         if !(touches_host || is_node || matches!(work, Work::Graph(_)) || self.is_engaged()) {
             return Interest::None;
         }
         self.start_with_state(thread, |state, thread| {
+            let Touched { ref mut reaches, ref mut uploads, ref mut downloads, blocking } = touched;
             let deferred =
                 is_node || (state.order.is_capturing() && state.order.capture(thread.id, view.stream()).is_some());
             // A graph's copies run at each launch, and managed memory changes hands silently: both need a shadow.
@@ -68,7 +69,7 @@ impl Watch {
                 if state.unmapping == 0 {
                     let runs_kernels = matches!(work, Work::Kernel(_) | Work::Graph(_));
                     let State { windows, copies, .. } = state;
-                    windows.before_work(thread, copies, &mut reaches, runs_kernels);
+                    windows.before_work(thread, copies, reaches, runs_kernels);
                     uploads.iter().for_each(|(region, _)| windows.before_upload(thread, copies, *region));
                 }
                 // The work can run before its call has returned, and other threads' looks must find it under way.
@@ -80,11 +81,10 @@ impl Watch {
                     awaited = is_awaited.then_some(stamp);
                     let mut issued = None;
                     let mut ticket = || *issued.get_or_insert_with(|| self.ticket());
-                    state.windows.use_by(&reaches, stamp, Some(thread.id), &mut ticket);
+                    state.windows.use_by(reaches, stamp, Some(thread.id), &mut ticket);
                     thread.notes.extend(issued.map(Note::Issued));
                 }
             }
-            let touched = Touched { reaches, uploads, downloads, blocking };
             Interest::Work(Box::new(Queued { touched, ahead, awaited, deferred, version: state.version }))
         })
     }
