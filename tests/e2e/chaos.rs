@@ -33,16 +33,13 @@ fn correct_programs_never_fail() -> Result<()> {
 
 #[test]
 fn each_rank_under_mpirun_takes_seeds_of_its_own() -> Result<()> {
+    let Some(launcher) = built::mpirun() else { return Ok(()) };
     let gpu = recorded("latent unset")?;
-    let mut mpirun = gpu.command("mpirun");
-    mpirun.args("--allow-run-as-root --oversubscribe --host localhost:3 -n 3 sh -c".split(' '));
+    let mut mpirun = gpu.command("env");
+    mpirun.args(launcher.split(' ')).args(["3", "sh", "-c"]);
     // A rank that exits with 1 would have the others killed.
     mpirun.arg(r#""$0" replay run.trace --chaos --json >"$OMPI_COMM_WORLD_RANK.json"; true"#).arg(built::offtrace());
-    let Ok(ran) = run(&mut mpirun) else {
-        skipped("mpirun is not installed");
-        return Ok(());
-    };
-    ran.succeeded()?;
+    run(&mut mpirun)?.succeeded()?;
     for rank in 0..3 {
         let report: Value = serde_json::from_slice(&fs::read(gpu.path(&format!("{rank}.json")))?)?;
         let runs = report["runs"].as_u64().context("no runs")?;

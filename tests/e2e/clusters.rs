@@ -4,7 +4,6 @@ use crate::prelude::*;
 use std::ffi::OsString;
 use std::process::Command;
 
-const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --host localhost:4 -n 4";
 const TORCHRUN: &str = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 4 --no-python";
 
 /// The words of `prefix`, where `offtrace` is ours, and then the line.
@@ -15,15 +14,7 @@ fn launch(gpu: &Sandbox, prefix: &str, line: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn has(launcher: &str) -> bool {
-    let name = launcher.split(' ').next().unwrap_or_default();
-    run(Command::new(name).arg("--help")).inspect_err(|_| skipped(&format!("{name} is not installed"))).is_ok()
-}
-
 fn gives_a_trace_to_each_rank(launcher: &str) -> Result<()> {
-    if !has(launcher) {
-        return Ok(());
-    }
     let shim = gpu()?;
     let preload = format!("LD_PRELOAD={}", shim.shim()?.display());
     let inside_and_out = [
@@ -45,11 +36,15 @@ fn gives_a_trace_to_each_rank(launcher: &str) -> Result<()> {
 
 #[test]
 fn mpirun() -> Result<()> {
-    gives_a_trace_to_each_rank(MPIRUN)
+    built::mpirun().map_or(Ok(()), |mpirun| gives_a_trace_to_each_rank(&format!("{mpirun} 4")))
 }
 
 #[test]
 fn torchrun() -> Result<()> {
+    if run(Command::new("torchrun").arg("--help")).is_err() {
+        skipped("torchrun is not installed; the GPU suite runs it");
+        return Ok(());
+    }
     gives_a_trace_to_each_rank(TORCHRUN)
 }
 
@@ -104,10 +99,10 @@ fn until_failure_refuses_inside_a_rank_and_works_around_the_launcher() -> Result
     let gpu = gpu()?;
     let ran = run(gpu.under_record("--until-failure 3", "steps")?.envs([("RANK", "1"), ("WORLD_SIZE", "4")]))?;
     refuses(&ran, "wrap the launcher");
-    if has(MPIRUN) {
-        let inside = run(&mut launch(&gpu, &format!("{MPIRUN} offtrace record --until-failure 2 --"), "steps")?)?;
+    if let Some(mpirun) = built::mpirun() {
+        let inside = run(&mut launch(&gpu, &format!("{mpirun} 4 offtrace record --until-failure 2 --"), "steps")?)?;
         says(inside.err, "wrap the launcher");
-        run(&mut launch(&gpu, &format!("offtrace record --until-failure 2 -- {MPIRUN}"), "steps")?)?.succeeded()?;
+        run(&mut launch(&gpu, &format!("offtrace record --until-failure 2 -- {mpirun} 4"), "steps")?)?.succeeded()?;
         assert_eq!(gpu.traces(), [0, 1, 2, 3].map(|rank| format!("run.rank{rank}.good.trace")));
     }
     Ok(())

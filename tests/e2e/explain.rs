@@ -19,9 +19,8 @@ fn each_mistake_is_found_in_a_recording_and_its_correction_is_clean() -> Result<
         says_all(&recorded.err, &[&format!("offtrace: {kind}: "), &format!("offtrace explain {mistake}.trace")]);
         let report = gpu.explain(&format!("{mistake}.trace"))?;
         check(&report["findings"][0], json!({"kind": kind, "certainty": "observed"}))?;
-        assert!(
-            report["exit"] == 1 && report["findings"][0]["advice"] != "" && report["findings"][0]["calls"][1].is_u64()
-        );
+        let first = &report["findings"][0];
+        assert!(report["exit"] == 1 && first["advice"].as_str() > Some("") && first["calls"][1].is_u64(), "{report}");
         says_all(&gpu.offtrace(&format!("explain {mistake}.trace"))?.out, &["in main at ", "mistakes.c:", "  next "]);
 
         let recorded = run(gpu.recording(&format!("-o fixed-{mistake}.trace"), &program).args([mistake, "fixed"]))?;
@@ -164,9 +163,7 @@ fn an_unreadable_trace_is_named() -> Result<()> {
         ("explain run.trace absent.trace", "absent.trace does not exist"),
         ("diff run.trace notes.txt", "notes.txt is not an offtrace trace"),
     ] {
-        let ran = gpu.offtrace(command)?;
-        assert_eq!((ran.code(), ran.out.as_str()), (Some(2), ""));
-        says_all(&ran.err, &[phrase]);
+        refuses(&gpu.offtrace(command)?, phrase);
     }
     Ok(())
 }

@@ -5,7 +5,8 @@ use anyhow::ensure;
 
 /// Leaves device code as bitcode for the runtime to compile, so that building it needs no CUDA toolkit.
 const FOR_THE_GPU: &str = "--offload-arch=sm_90 -fopenmp-target-jit -nogpuinc -nogpulib";
-const FOR_THE_HOST: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
+/// That is the compiler's default.
+const FOR_THE_HOST: &str = "";
 
 const OVERRUN: &str = "openmp/programs/region_overrun.c";
 

@@ -46,7 +46,7 @@ fn calling_the_driver_from_an_exit_handler() -> Result<()> {
 
 #[test]
 fn calling_the_driver_from_a_threads_last_destructor() -> Result<()> {
-    let calls = open(&recorded("late_destructor")?, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    let calls = calls(&recorded("late_destructor")?)?;
     assert!(calls.iter().all(|call| call.succeeded() && call.body.depth == 0), "{calls:#?}");
     assert_eq!(calls.iter().filter(|call| call.row.name == "cuCtxSynchronize").count(), 2);
     Ok(())

@@ -1,7 +1,6 @@
 //! Traces shrink while their failures remain, and the programs exported from them fail by themselves.
 
 use crate::prelude::*;
-use std::path::PathBuf;
 
 const FAULT: &str = "CUDA_ERROR_ILLEGAL_ADDRESS";
 
@@ -20,19 +19,11 @@ fn faults_in(gpu: &Sandbox, kernel: &str) -> Result<()> {
     check(&gpu.replay("small.trace --runs 3")?, expected)
 }
 
-fn headers() -> Option<PathBuf> {
-    let homes = std::env::var("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
-    homes.map(|home| PathBuf::from(home).join("include")).find(|folder| folder.join("cuda.h").exists())
-}
-
 /// Exports a trace, and checks what its program prints and exits with.
 fn program_ends(gpu: &Sandbox, trace: &str, printed: &str, code: i32) -> Result<()> {
     let exported = gpu.offtrace(&format!("export {trace} --format cuda -o out"))?.succeeded()?;
     assert!(exported.err.contains("of the program's data"), "{exported:?}");
-    let Some(headers) = headers() else {
-        skipped("there is no cuda.h; set CUDA_HOME");
-        return Ok(());
-    };
+    let Some(headers) = built::cuda_headers() else { return Ok(()) };
     let mut cc = gpu.command("cc");
     cc.args(["-Wall", "-Werror", "out/repro.c", "-o", "out/repro", "-l:libcuda.so.1", "-I"]).arg(headers);
     run(cc.arg("-L").arg(built::driver_folder()?))?.succeeded()?;
@@ -162,7 +153,7 @@ fn nothing_is_overwritten() -> Result<()> {
     fs::write(gpu.path("taken"), "mine")?;
     for command in ["minimize run.trace", "export run.trace --format cuda"] {
         let ran = gpu.offtrace(&format!("{command} -o taken"))?;
-        assert!(ran.code() == Some(2) && ran.err.contains("taken exists already"), "{ran:?}");
+        refuses(&ran, "taken exists already");
     }
     assert_eq!(fs::read_to_string(gpu.path("taken"))?, "mine");
     Ok(())
@@ -172,7 +163,7 @@ fn nothing_is_overwritten() -> Result<()> {
 fn what_a_program_cannot_express_is_refused_by_name() -> Result<()> {
     let gpu = recorded("steps work unsupported work")?;
     let ran = gpu.offtrace("export run.trace --format cuda -o out")?;
-    assert!(ran.code() == Some(2) && ran.err.contains("cannot export cuFuncSetBlockShape"), "{ran:?}");
+    refuses(&ran, "cannot export cuFuncSetBlockShape");
     assert!(!gpu.path("out").exists());
     Ok(())
 }

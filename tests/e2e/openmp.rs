@@ -40,11 +40,7 @@ impl Lab {
 
     fn replays_equal(&self, name: &str) -> Result<()> {
         let report = self.sandbox.replay(&format!("{name}.trace"))?;
-        let expected =
-            json!({"recorded": "clean", "outcome": "clean", "exit": 0, "fell_back": 0, "readbacks": {"different": 0}});
-        check(&report, expected).map_err(|error| error.context(name.to_owned()))?;
-        ensure!(report["readbacks"]["same"].as_u64() > Some(0), "{name}: nothing was compared");
-        Ok(())
+        check(&report, all_equal()).and(check(&report, json!({"fell_back": 0}))).context(name.to_owned())
     }
 }
 

@@ -39,11 +39,6 @@ pub fn replays(gpu: &Sandbox, options: &str, expected: Value) -> Result<Value> {
     check(&report, expected).map(|()| report)
 }
 
-/// For a program whose kernels write to host memory, where timing decides how often that is compared.
-pub fn all_equal() -> Value {
-    json!({"recorded": "clean", "outcome": "clean", "exit": 0, "readbacks": {"different": 0}})
-}
-
 pub fn clean(downloads: u64) -> Value {
     let mut expected = all_equal();
     expected["readbacks"]["same"] = downloads.into();
@@ -54,9 +49,14 @@ pub fn open(gpu: &Sandbox, name: &str) -> Result<format::Trace> {
     Ok(format::Trace::open(&gpu.path(name))?)
 }
 
+/// The calls in `run.trace`.
+pub fn calls(gpu: &Sandbox) -> Result<Vec<format::Call>> {
+    Ok(open(gpu, "run.trace")?.calls().collect::<Result<_, _>>()?)
+}
+
 /// The launches in `run.trace`.
 pub fn launches(gpu: &Sandbox) -> Result<Vec<format::Call>> {
-    let mut calls = open(gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    let mut calls = calls(gpu)?;
     calls.retain(|call| call.row.verb == calls::op::Verb::Launch);
     Ok(calls)
 }

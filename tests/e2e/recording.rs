@@ -108,7 +108,7 @@ fn a_query_that_repeats_is_counted_and_not_logged() -> Result<()> {
 #[test]
 fn a_repeated_question_about_a_kernel_is_logged_as_the_first_one_is() -> Result<()> {
     let gpu = recorded("steps attributes=3")?;
-    let mut questions = open(&gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    let mut questions = calls(&gpu)?;
     questions.retain(|call| call.row.name == "cuFuncGetAttribute");
     assert_eq!(questions.len(), 3);
     assert_eq!(questions[0].view().arg("pi").target().number(), 1024);

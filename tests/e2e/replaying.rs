@@ -64,6 +64,13 @@ fn a_host_functions_writes_between_two_kernels_are_replayed() -> Result<()> {
 }
 
 #[test]
+fn contexts_that_are_pushed_destroyed_and_reset() -> Result<()> {
+    let gpu = recorded("contexts")?;
+    check(&gpu.explain("run.trace")?, json!({"outcome": "clean", "findings": []}))?;
+    replays_both_ways(&gpu, clean(4))
+}
+
+#[test]
 fn module_variables_and_memory_that_is_mapped_by_hand_keep_their_contents() -> Result<()> {
     replays_both_ways(&recorded("index_homes variable")?, fault_in("lookup_position", 1))?;
     replays_both_ways(&recorded("index_homes expandable")?, fault_in("lookup_beyond", 1))

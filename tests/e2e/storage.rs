@@ -117,3 +117,10 @@ fn program_and_recorder_can_share_one_core() -> Result<()> {
     assert_eq!(ran.succeeded()?.err, "");
     replays(&gpu, "", clean(2)).map(drop)
 }
+
+#[test]
+fn data_counts_towards_the_size_limit_as_it_is_stored() -> Result<()> {
+    let gpu = gpu()?;
+    gpu.record("--max-size 2M", "watched sparse")?.succeeded()?;
+    replays(&gpu, "", clean(1)).map(drop)
+}

@@ -18,7 +18,7 @@ fn a_call_that_returned_is_no_hang() -> Result<()> {
 }
 
 #[test]
-fn a_kill_is_a_kill_unless_a_wait_was_overdue() -> Result<()> {
+fn a_kill_in_a_wait_that_was_not_overdue_is_no_hang() -> Result<()> {
     let gpu = gpu()?;
     let job = Job::start(&mut gpu.bare("slow 3000")?)?.until("waiting")?;
     std::thread::sleep(Duration::from_millis(100));

@@ -26,7 +26,7 @@ fn a_write_to_a_small_block_is_found_at_the_very_next_launch() -> Result<()> {
 
 /// How many downloads each wait has hashed.
 fn downloads_at_waits(gpu: &Sandbox) -> Result<Vec<usize>> {
-    let calls = open(gpu, "run.trace")?.calls().collect::<Result<Vec<_>, _>>()?;
+    let calls = calls(gpu)?;
     let from_first = calls.iter().skip_while(|call| !call.row.name.starts_with("cuMemcpyDtoHAsync"));
     let waits = from_first.filter(|call| call.row.name.ends_with("Synchronize"));
     Ok(waits.map(|call| call.body.notes.iter().filter(|note| matches!(note, Note::Download { .. })).count()).collect())
@@ -120,11 +120,4 @@ fn a_block_too_large_to_follow_is_marked_and_still_watched_where_a_launch_points
 fn a_thread_can_be_cancelled_while_it_uploads() -> Result<()> {
     says(gpu()?.record("", "watched cancel")?.succeeded()?.out, "CUDA_SUCCESS");
     Ok(())
-}
-
-#[test]
-fn data_counts_towards_the_size_limit_as_it_is_stored() -> Result<()> {
-    let gpu = gpu()?;
-    gpu.record("--max-size 2M", "watched sparse")?.succeeded()?;
-    replays(&gpu, "", clean(1)).map(drop)
 }

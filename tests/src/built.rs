@@ -1,6 +1,6 @@
 //! Builds and finds what a test runs: `offtrace`, the test driver, LLVM and the programs of `tests/programs`.
 
-use crate::{Sandbox, run, skipped};
+use crate::{Sandbox, missing, run};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -51,9 +51,24 @@ pub fn llvm(version: u32) -> Result<Option<PathBuf>> {
     if folder.join("cc").exists() {
         return Ok(Some(folder));
     }
-    ensure!(std::env::var_os("CI").is_none(), "LLVM {version} is not installed");
-    skipped(&format!("LLVM {version} is not installed; `cargo xtask test` installs it"));
+    missing(&format!("LLVM {version}"));
     Ok(None)
+}
+
+/// The folder with `cuda.h`. `None`, having said so, if that is not installed.
+pub fn cuda_headers() -> Option<PathBuf> {
+    let folder = profile().with_file_name("cuda-headers/nvidia/cu13/include");
+    if !folder.exists() {
+        missing("cuda.h");
+        return None;
+    }
+    Some(folder)
+}
+
+/// Open MPI's launcher, up to its number of ranks. `None`, having said so, if that is not installed.
+pub fn mpirun() -> Option<&'static str> {
+    let found = run(Command::new("mpirun").arg("--version")).inspect_err(|_| missing("mpirun"));
+    found.is_ok().then_some("mpirun --allow-run-as-root --oversubscribe --host localhost:4 -n")
 }
 
 /// A folder that holds the test driver as `libcuda.so.1` and `libcuda.so`, and no other library.

@@ -5,12 +5,12 @@ mod machine;
 mod programs;
 mod rewrite;
 
-pub use machine::{has_namespaces, skipped};
+pub use machine::{has_namespaces, missing, peak_memory, skipped};
 pub use programs::{Job, words};
 pub use rewrite::{alter_upload, make_sample};
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -159,10 +159,19 @@ impl Sandbox {
     }
 }
 
+/// Stands for any count but 0 in what [`check`] expects.
+const SOME: &str = "at least one";
+
+/// The report of a clean replay that has compared some downloads, and found them equal.
+pub fn all_equal() -> Value {
+    json!({"recorded": "clean", "outcome": "clean", "exit": 0, "readbacks": {"same": SOME, "different": 0}})
+}
+
 /// Fails unless `found` has all that `expected` has. Objects may have more keys.
 pub fn check(found: &Value, expected: Value) -> Result<()> {
     fn holds(found: &Value, expected: &Value) -> bool {
         match expected {
+            _ if expected == SOME => found.as_u64() > Some(0),
             Value::Object(fields) => {
                 fields.iter().all(|(key, expected)| found.get(key).is_some_and(|found| holds(found, expected)))
             }

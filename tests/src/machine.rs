@@ -17,6 +17,19 @@ pub fn skipped(why: &str) {
     _ = writeln!(std::io::stderr(), "SKIPPED in {}: {why}", std::thread::current().name().unwrap_or("a test"));
 }
 
+/// Like [`skipped`], for something that `cargo xtask test` installs. Where `CI` is set, that is a failure.
+pub fn missing(what: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{what} is not installed");
+    skipped(&format!("{what} is not installed; `cargo xtask test` installs it"));
+}
+
+/// The most bytes that a running process has held.
+pub fn peak_memory(pid: impl std::fmt::Display) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+    Ok(peak.context("no peak is given")?.parse::<u64>()? << 10)
+}
+
 /// Whether this user may make namespaces. Says so if not.
 pub fn has_namespaces() -> bool {
     let ran =
@@ -35,9 +48,7 @@ impl Recorder {
 
     /// In bytes.
     pub fn peak_memory(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.as_raw_nonzero()))?;
-        let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        Ok(peak.context("no peak is given")?.parse::<u64>()? << 10)
+        peak_memory(self.0.as_raw_nonzero())
     }
 }
 

@@ -37,14 +37,14 @@ pub fn checks() -> Vec<Check> {
         }));
     }
     checks.push(Check::new("calm train", |sandbox| {
-        python(sandbox, "python/train.py")?;
+        python(sandbox, "python/train.py")?.succeeded()?;
         check(&sandbox.replay("run.trace --sanitize")?, json!({"outcome": "clean", "exit": 0}))
             .context("under the sanitizer")?;
         Ok(stays_clean(sandbox)? + ", nor under the sanitizer")
     }));
     checks.push(
-        Check::new("bug side_stream", |sandbox| {
-            python(sandbox, "bugs/side_stream.py")?;
+        Check::new("chaos side_stream", |sandbox| {
+            python(sandbox, "bugs/side_stream.py")?.succeeded()?;
             let report = sandbox.replay("run.trace --chaos")?;
             check(&report, json!({"recorded": "clean", "outcome": "fault"}))?;
             ensure!(report["cause"].as_str().is_some_and(|cause| cause.contains("nothing orders them")), "{report}");

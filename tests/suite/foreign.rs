@@ -1,8 +1,8 @@
 //! Programs whose memory is shared with another process or with graphics. A replay must say where it cannot follow.
 
 use crate::workloads::record_unchanged;
-use crate::{Check, packed};
-use anyhow::{Result, ensure};
+use crate::{Check, Skipped, packed};
+use anyhow::{Result, bail, ensure};
 use offtrace_tests::{Sandbox, check, run};
 use serde_json::json;
 
@@ -18,7 +18,7 @@ pub fn checks() -> Vec<Check> {
 fn stops_at(sandbox: &Sandbox, name: &str, call: &str) -> Result<String> {
     let program = packed(&format!("foreign/{name}"));
     if run(&mut sandbox.command(&program))?.code() == Some(SKIPPED) {
-        return Ok("skipped: this machine lacks a library".into());
+        bail!(Skipped("this machine lacks a library"));
     }
     record_unchanged(sandbox, &[program.into()])?;
     let mut refusals = Vec::new();

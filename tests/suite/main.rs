@@ -4,7 +4,7 @@ mod bench;
 mod bugs;
 mod cases;
 mod chaos;
-mod commands;
+mod errors;
 mod foreign;
 mod launchers;
 mod openmp;
@@ -13,7 +13,7 @@ mod workloads;
 
 use anyhow::Result;
 use clap::Parser;
-use offtrace_tests::Sandbox;
+use offtrace_tests::{Ran, Sandbox};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -37,6 +37,23 @@ struct Arguments {
 /// Returns what it saw, for the table.
 type Body = Box<dyn Fn(&Sandbox) -> Result<String> + Send + Sync>;
 
+/// The error of a check that cannot run here, with the reason.
+#[derive(Debug)]
+struct Skipped(&'static str);
+
+impl std::fmt::Display for Skipped {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Passed,
+    Skipped,
+    Failed,
+}
+
 pub struct Check {
     name: String,
     /// It measures time, or spins, so nothing else may be on the GPU.
@@ -53,7 +70,7 @@ impl Check {
         Check { alone: true, ..self }
     }
 
-    fn run(&self, keep: Option<&Path>) -> bool {
+    fn run(&self, keep: Option<&Path>) -> Verdict {
         let start = Instant::now();
         let result = sandbox().and_then(|sandbox| {
             let result = (self.body)(&sandbox);
@@ -68,12 +85,13 @@ impl Check {
             }
             result
         });
-        let (verdict, detail) = match &result {
-            Ok(detail) => ("ok", detail.clone()),
-            Err(error) => ("FAILED", format!("{:.1500}", format!("{error:#}"))),
+        let (verdict, word, detail) = match result {
+            Ok(detail) => (Verdict::Passed, "ok", detail),
+            Err(error) if error.is::<Skipped>() => (Verdict::Skipped, "skipped", error.to_string()),
+            Err(error) => (Verdict::Failed, "FAILED", format!("{:.1500}", format!("{error:#}"))),
         };
-        println!("{:<34} {verdict:<6} {:5.1} s  {detail}", self.name, start.elapsed().as_secs_f64());
-        result.is_ok()
+        println!("{:<34} {word:<7} {:5.1} s  {detail}", self.name, start.elapsed().as_secs_f64());
+        verdict
     }
 }
 
@@ -96,8 +114,8 @@ fn sandbox() -> Result<Sandbox> {
 }
 
 /// Records a packed script.
-fn python(sandbox: &Sandbox, script: &str) -> Result<()> {
-    offtrace_tests::run(sandbox.recording("", "python3").arg(packed(script))).map(drop)
+fn python(sandbox: &Sandbox, script: &str) -> Result<Ran> {
+    offtrace_tests::run(sandbox.recording("", "python3").arg(packed(script)))
 }
 
 /// The library path with a packed folder in front.
@@ -105,15 +123,14 @@ fn library_path(folder: &str) -> String {
     format!("{}:{}", packed(folder).display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default())
 }
 
+fn is_wanted(filters: &[String], name: &str) -> bool {
+    filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
+}
+
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    let is_wanted =
-        |name: &str| arguments.filters.is_empty() || arguments.filters.iter().any(|filter| name.contains(filter));
-    if arguments.bench && arguments.filters.first().is_some_and(|first| first == "commands") {
-        return commands::run(&arguments.filters[1..]).map(|()| ExitCode::SUCCESS);
-    }
     if arguments.bench {
-        return bench::run(&is_wanted).map(|()| ExitCode::SUCCESS);
+        return bench::run(&arguments.filters).map(|()| ExitCode::SUCCESS);
     }
     let checks = workloads::checks()
         .into_iter()
@@ -124,12 +141,13 @@ fn main() -> Result<ExitCode> {
         .chain(bugs::checks())
         .chain(shrink::checks())
         .chain(cases::checks())
-        .filter(|check| is_wanted(&check.name));
+        .chain(errors::checks())
+        .filter(|check| is_wanted(&arguments.filters, &check.name));
     let (alone, together): (Vec<Check>, Vec<Check>) = checks.partition(|check| check.alone);
     let (queue, results) = (Mutex::new(together.iter()), Mutex::new(Vec::new()));
     let run = |check: &Check| {
-        let passed = check.run(arguments.keep.as_deref());
-        results.lock().unwrap().push(passed);
+        let verdict = check.run(arguments.keep.as_deref());
+        results.lock().unwrap().push(verdict);
     };
     std::thread::scope(|scope| {
         for _ in 0..arguments.jobs.max(1) {
@@ -138,7 +156,8 @@ fn main() -> Result<ExitCode> {
     });
     alone.iter().for_each(run);
     let results = results.into_inner()?;
-    let failed = results.iter().filter(|&&passed| !passed).count();
-    println!("{} passed, {failed} failed", results.len() - failed);
+    let [passed, skipped, failed] = [Verdict::Passed, Verdict::Skipped, Verdict::Failed]
+        .map(|verdict| results.iter().filter(|&&own| own == verdict).count());
+    println!("{passed} passed, {skipped} skipped, {failed} failed");
     Ok(ExitCode::from(u8::from(failed > 0 || results.is_empty())))
 }

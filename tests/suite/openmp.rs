@@ -1,13 +1,16 @@
 //! OpenMP offload to the GPU. The programs are recorded with the runtimes that were packed, and replayed without them.
 
 use crate::workloads::{replays_equal, seed};
-use crate::{Check, library_path, packed, packed_names};
-use anyhow::{Context, Result, ensure};
+use crate::{Check, Skipped, library_path, packed, packed_names};
+use anyhow::{Context, Result, bail, ensure};
 use offtrace_tests::{Ran, Sandbox, check, run};
 use serde_json::json;
 use std::process::Command;
 
 pub fn checks() -> Vec<Check> {
+    if !packed("openmp").exists() {
+        return vec![Check::new("openmp", |_| bail!(Skipped("the programs were not packed")))];
+    }
     let names = packed_names("openmp").into_iter().filter(|name| name != "lib");
     let check_for = |name: String| match name.as_str() {
         "region_overrun" => vec![Check::new("openmp region_overrun", overrun), correct(name, "fixed".into())],
@@ -59,7 +62,7 @@ fn overrun(sandbox: &Sandbox) -> Result<String> {
 /// Only a GPU without access to pageable memory faults here.
 fn unified(sandbox: &Sandbox) -> Result<String> {
     if record(sandbox, "host_pointer", "")?.status.success() {
-        return Ok("skipped: this GPU can read pageable memory".into());
+        bail!(Skipped("this GPU can read pageable memory"));
     }
     let explained = sandbox.offtrace("explain run.trace")?;
     ensure!(explained.code() == Some(1), "{explained:?}");

@@ -6,6 +6,7 @@ mod dist;
 mod llvm;
 mod signatures;
 mod suite;
+mod toolkit;
 mod tools;
 
 use anyhow::Result;
@@ -58,7 +59,8 @@ fn main() -> Result<()> {
 fn test(arguments: &[String]) -> Result<()> {
     // A test that needs what cannot be installed here says that it is skipped.
     let releases = llvm::TESTED.map(|version| llvm::install(version).map(drop));
-    for error in releases.into_iter().chain([apt_install(&["openmpi-bin".into()])]).filter_map(Result::err) {
+    let others = [apt_install(&["openmpi-bin".into()]), toolkit::install_headers()];
+    for error in releases.into_iter().chain(others).filter_map(Result::err) {
         println!("warning: {error:#}");
     }
     run(cargo().args(["test", "--workspace"]).args(arguments))

@@ -24,14 +24,15 @@ pub fn check(arguments: &[String]) -> Result<()> {
 }
 
 pub fn bench(filters: &[String]) -> Result<()> {
-    let ((mut clang, _), folder) = (llvm::clang()?, bundle::folder().join("bench"));
-    std::fs::create_dir_all(&folder)?;
-    run(clang.arg(root().join("tests/openmp/regions.c")).arg("-o").arg(folder.join("regions")))?;
     bundle::pack()?;
+    let (mut clang, _) = llvm::clang()?;
+    run(clang.arg(root().join("tests/openmp/regions.c")).arg("-o").arg(bundle::folder().join("regions")))?;
     if has_gpu() || filters.first().is_some_and(|first| first == "commands") {
         return run(suite().arg(BENCH).args(filters));
     }
-    run(suite().args([BENCH, "region"]))?;
+    if filters.is_empty() || filters.iter().any(|filter| "region".contains(filter)) {
+        run(suite().args([BENCH, "region"]))?;
+    }
     say_skipped(&format!("{BENCH} {}", filters.join(" ")));
     Ok(())
 }

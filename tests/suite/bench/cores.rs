@@ -3,20 +3,20 @@
 use anyhow::Result;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::path::PathBuf;
 
 /// Confines every thread of every process that we have started, recorders and profilers included, to the same cores.
 /// They start unconfined only because that is quicker.
-pub fn pin_descendants(cores: usize) -> Result<()> {
+pub fn pin_descendants(cores: usize, folders: &[PathBuf]) -> Result<()> {
     let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
     (0..CpuSet::MAX_CPU).rev().filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
     let mut processes = children(&std::process::id().to_string());
     let is_nsys_helper = |pid: &String| {
         std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| program.to_string_lossy().contains("nsys"))
     };
-    let is_our_own = |pid: &String| {
-        std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder.starts_with(std::env::temp_dir()))
-    };
-    // nsys detaches the process that runs the program, so that one is found by its name and its folder.
+    let is_our_own =
+        |pid: &String| std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folders.contains(&folder));
+    // nsys detaches the process that runs the program, so that one is found by its name and by working in one of `folders`.
     processes.extend(
         std::fs::read_dir("/proc")?
             .filter_map(|entry| entry.ok()?.file_name().into_string().ok())

@@ -81,7 +81,7 @@ const WORKLOADS: [Workload; 9] = [
     },
     Workload {
         name: "region",
-        command: "bench/regions",
+        command: "regions",
         peer: Some(Mode::Log),
         teams: 3,
         rounds: 20,
@@ -142,7 +142,9 @@ fn measure(workload: &Workload) -> Result<()> {
 /// Plays all rounds and ends the processes. Returns lines on the first team's memory and trace.
 fn play(workload: &Workload, teams: &mut [Vec<Player>]) -> Result<String> {
     teams.iter_mut().flatten().try_for_each(|player| player.expect("ready").map(drop))?;
-    cores::pin_descendants(workload.cores)?;
+    let folders: Vec<PathBuf> =
+        teams.iter().flatten().map(|player| player.sandbox.path("").canonicalize()).collect::<Result<_, _>>()?;
+    cores::pin_descendants(workload.cores, &folders)?;
     for round in 0..workload.rounds {
         for team in &mut *teams {
             // No mode always follows the same other one.
@@ -197,11 +199,7 @@ fn print(workload: &Workload, teams: &[Vec<Player>]) {
 }
 
 fn peak_memory(untraced: &Player, recorded: &Player) -> Result<String> {
-    let peak = |pid: &str| -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? >> 10)
-    };
+    let peak = |pid: &str| offtrace_tests::peak_memory(pid).map(|bytes| bytes >> 20);
     let [program, recorder] = &cores::children(&recorded.child.id().to_string())[..] else {
         anyhow::bail!("`record` has other children than the program and its recorder")
     };

@@ -1,37 +1,44 @@
 //! Builds the suite's CUDA programs.
 
 use super::modified;
-use crate::tools::{pip_install, run, succeeds, target};
+use crate::toolkit::nvcc;
+use crate::tools::run;
 use anyhow::Result;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
+use std::time::SystemTime;
 
 /// A test program's source can ask for more options on a line that starts with this.
 const OPTIONS: &str = "// nvcc:";
 
-/// NVIDIA's own wheels, which need no GPU and no root.
-const NVCC_WHEELS: [&str; 5] =
-    ["nvidia-cuda-nvcc", "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-nvvm", "nvidia-cuda-cccl"];
-const NVCC_VERSION: &str = "13.0.*";
-
-/// Copies a folder's files, and builds each CUDA program whose source or headers have changed.
+/// Copies a folder's files, and builds each CUDA program whose source or headers have changed. What is left of a
+/// deleted source goes, since the suite finds its checks by listing the folder.
 pub fn pack(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
-    let sources: Vec<PathBuf> =
-        fs::read_dir(from)?.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
-    let is = |path: &Path, extension: &str| path.extension().is_some_and(|own| own == extension);
-
-    let headers = sources.iter().filter(|path| is(path, "cuh")).filter_map(|path| modified(path)).max();
-    let copies: Vec<PathBuf> = sources.iter().map(|source| to.join(source.file_name().unwrap_or_default())).collect();
-    sources.iter().zip(&copies).try_for_each(|(source, copy)| fs::copy(source, copy).map(drop))?;
-    for (source, copy) in sources.iter().zip(&copies) {
+    let files =
+        |folder| anyhow::Ok(fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(|path| path.is_file()));
+    for packed in files(to)? {
+        let source = from.join(packed.file_name().unwrap_or_default());
+        if !source.exists() && !source.with_extension("cu").exists() {
+            fs::remove_file(packed)?;
+        }
+    }
+    for source in files(from)? {
+        let copy = to.join(source.file_name().unwrap_or_default());
+        fs::copy(&source, &copy)?;
         let program = copy.with_extension("");
-        if is(source, "cu") && modified(&program) < modified(source).max(headers) {
-            build(source, from, &program)?;
+        if source.extension().is_some_and(|own| own == "cu") && modified(&program) < changed(&source) {
+            build(&source, from, &program)?;
         }
     }
     Ok(())
+}
+
+/// When a source, or a file that it includes in quotes, was last modified.
+fn changed(source: &Path) -> Option<SystemTime> {
+    let text = fs::read_to_string(source).ok()?;
+    let included = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.split('"').next());
+    included.map(|name| changed(&source.with_file_name(name))).fold(modified(source), Option::max)
 }
 
 fn build(source: &Path, folder: &Path, program: &Path) -> Result<()> {
@@ -46,19 +53,4 @@ fn build(source: &Path, folder: &Path, program: &Path) -> Result<()> {
     nvcc.args(["-O2", "-lineinfo", "-std=c++17", "-Xcompiler", "-g1"]).args(&options);
     nvcc.arg("-Xcompiler").arg(format!("-ffile-prefix-map={}=.", folder.display()));
     run(nvcc.current_dir(folder).arg(source.file_name().unwrap_or_default()).arg("-o").arg(program))
-}
-
-/// The machine's `nvcc`, or else one that is installed under `target`.
-fn nvcc() -> Result<Command> {
-    if succeeds(Command::new("nvcc").arg("--version")) {
-        return Ok(Command::new("nvcc"));
-    }
-    let (wheels, toolkit) = (target().join("nvcc"), target().join("nvcc/nvidia/cu13"));
-    if !toolkit.join("bin/nvcc").exists() {
-        pip_install(&NVCC_WHEELS.map(|wheel| format!("{wheel}=={NVCC_VERSION}")), &wheels)?;
-    }
-    let toolkit = toolkit.canonicalize()?;
-    let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
-    nvcc.arg("-L").arg(toolkit.join("lib"));
-    Ok(nvcc)
 }

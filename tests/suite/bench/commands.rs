@@ -3,7 +3,7 @@
 //! `./suite --bench commands [SHAPE]...`
 
 #[allow(dead_code, reason = "the diagnoses' tests use the rest")]
-#[path = "../../analysis/tests/diagnoses/script.rs"]
+#[path = "../../../analysis/tests/diagnoses/script.rs"]
 mod script;
 mod shapes;
 
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 const CALLS: [u64; 2] = [300_000, 3_000_000];
 const CALLS_A_RANK: u64 = 10_000;
-const SAMPLE: &[u8] = include_bytes!("../../traces/stale_graph.trace");
+const SAMPLE: &[u8] = include_bytes!("../../../traces/stale_graph.trace");
 
 const COMMANDS: [(&str, &str); 6] = [
     ("explain", "explain bad.trace"),
@@ -42,8 +42,7 @@ const KEYS: &str = "kk gjG0hl++HLJKzeEwWb/nothing\rnfnothing\rjk";
 /// A name, a time, and the peak memory where that has a meaning.
 type Row = (&'static str, Duration, Option<u64>);
 
-pub fn run(filters: &[String]) -> Result<()> {
-    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter));
+pub fn run(is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     let [few, many] = CALLS.map(|calls| format!("{calls} calls"));
     println!("{:<12} {:<18} {few:>20} {many:>20} {:>6}", "trace", "command", "ratio");
     for shape in SHAPES.iter().filter(|shape| is_wanted(shape.name)) {
