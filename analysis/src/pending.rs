@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 
 /// With more calls and kernels than this, each stream keeps only its oldest and its latest.
 const MOST: usize = 1 << 16;
+/// Of the streams that have been destroyed, only so many of the oldest and of the latest are then kept.
+const DESTROYED: usize = MOST / 4;
 
 const LANES_A_WAIT: usize = 16;
 
@@ -60,7 +62,14 @@ impl Entry {
 }
 
 impl Pending {
-    pub fn push(&mut self, call: CallIndex, stamp: Stamp, runs: Runs, construct: Option<(CallIndex, u64)>) {
+    pub fn push(
+        &mut self,
+        order: &Order,
+        call: CallIndex,
+        stamp: Stamp,
+        runs: Runs,
+        construct: Option<(CallIndex, u64)>,
+    ) {
         let (entry, number) = (Entry { call, stamp, runs, construct }, stamp.lane.0 as usize);
         self.weight += entry.weight();
         self.lanes.resize_with(self.lanes.len().max(number + 1), VecDeque::new);
@@ -70,15 +79,29 @@ impl Pending {
         }
         self.lanes[number].push_back(entry);
         if self.weight > MOST.max(2 * self.floor) {
-            for oldest in &self.oldest {
-                let lane = &mut self.lanes[oldest.lane.0 as usize];
-                // A power of two, so that the oldest stay the same from one thinning to the next.
-                let kept = 1 << (lane.len() / 4).max(1).ilog2();
-                let dropped = lane.drain(kept..(lane.len() - kept).max(kept));
-                self.weight -= dropped.map(|entry| entry.weight()).sum::<usize>();
-            }
-            self.floor = self.weight;
+            self.thin_out(order);
         }
+    }
+
+    fn thin_out(&mut self, order: &Order) {
+        let is_destroyed = |oldest: &Stamp| order.info(oldest.lane).is_destroyed;
+        let middle =
+            DESTROYED..self.oldest.iter().filter(|oldest| is_destroyed(oldest)).count().saturating_sub(DESTROYED);
+        let mut positions = 0..;
+        self.oldest.retain(|oldest| {
+            let lane = &mut self.lanes[oldest.lane.0 as usize];
+            if is_destroyed(oldest) && positions.next().is_some_and(|position| middle.contains(&position)) {
+                *lane = VecDeque::new();
+                return false;
+            }
+            // A power of two, so that the oldest stay the same from one thinning to the next.
+            let kept = 1 << (lane.len() / 4).max(1).ilog2();
+            lane.drain(kept..(lane.len() - kept).max(kept));
+            true
+        });
+        self.weight =
+            self.oldest.iter().flat_map(|oldest| &self.lanes[oldest.lane.0 as usize]).map(Entry::weight).sum();
+        self.floor = self.weight;
     }
 
     /// Forgets what has finished. With very many streams it does so only now and then, since it looks at them all.

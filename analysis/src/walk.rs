@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
             }
             if let Some(stamp) = stamp {
                 let construct = walk.model.construct(call).map(|(construct, run)| (construct.index, run));
-                pending.push(call.index, stamp, runs, construct);
+                pending.push(&walk.model.order, call.index, stamp, runs, construct);
             }
         })?;
         if !has_faulted {

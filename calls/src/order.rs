@@ -36,6 +36,8 @@ pub struct LaneInfo {
     pub thread: Option<ThreadId>,
     /// It orders itself with the legacy stream.
     pub blocking: bool,
+    /// Its work still runs, but no call can name it any more.
+    pub is_destroyed: bool,
     /// How many pieces of work have been queued, and how many of those the host knows to have finished.
     pub queued: u64,
     pub finished: u64,
@@ -199,7 +201,11 @@ impl Order {
                 self.finish(&self.unfinished(Some(context)));
             }
             Op::CreateStream { stream, blocking } => drop(self.create_lane(thread, Stream::Created(stream), blocking)),
-            Op::DestroyStream => drop(self.by_stream.remove(&self.key(thread, view.stream()))),
+            Op::DestroyStream => {
+                if let Some(lane) = self.by_stream.remove(&self.key(thread, view.stream())) {
+                    self.lanes[lane.0 as usize].is_destroyed = true;
+                }
+            }
             Op::DestroyEvent(event) => drop(self.events.remove(&event)),
             Op::Record { event, context: Some(context) } => {
                 let clock = ahead.cloned().unwrap_or_else(|| self.unfinished(Some(context)));
@@ -362,6 +368,7 @@ impl Order {
             after,
             capture: None,
             is_busy: false,
+            is_destroyed: false,
         });
         self.by_stream.insert(key, lane);
         lane

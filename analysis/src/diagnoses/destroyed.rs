@@ -85,7 +85,7 @@ impl Diagnosis for Destroyed {
             Op::ReleasePrimary { device, reset: true } => {
                 self.destroy_owned(self.primaries.get(&device).copied().unwrap_or_default(), call)
             }
-            _ if destroys(call) => {
+            _ if call.row.verb.ends_handle() || matches!(call.row.verb, Verb::DestroyContext | Verb::Unload) => {
                 if let Some(object) = given(call).next() {
                     self.destroy(object, call);
                     self.destroy_owned(object.1, call);
@@ -115,13 +115,6 @@ impl Diagnosis for Destroyed {
             )
         })
     }
-}
-
-fn destroys(call: &Call) -> bool {
-    use Verb::*;
-    matches!(call.row.verb, DestroyStream | DestroyEvent | DestroyGraph | DestroyContext | Unload)
-        || (call.row.verb == None
-            && matches!(call.row.name, "cuArrayDestroy_v2" | "cuArrayDestroy" | "cuMemPoolDestroy"))
 }
 
 impl Destroyed {

@@ -26,6 +26,19 @@ fn a_long_queue_keeps_both_its_ends() {
 }
 
 #[test]
+fn a_live_stream_is_kept_among_very_many_destroyed_ones() {
+    let mut script = Script::started();
+    let (step, lone, kept) = (script.kernel("step", &[]), script.kernel("lone", &[]), script.stream());
+    for number in 0..70_000 {
+        let stream = script.stream();
+        script.launch(step, stream, &[]);
+        script.call("cuStreamDestroy_v2", &[stream]);
+        (number == 30_000).then(|| script.launch(lone, kept, &[]));
+    }
+    says(&finds(&script.fault(), &["fault"])[0], &["launches 1 to 70000 of step", "launch 1 of lone"]);
+}
+
+#[test]
 fn launches_from_graphs_are_numbered_with_the_others() {
     let mut script = Script::started();
     let (stream, twice, once) = (script.stream(), script.kernel("twice", &[]), script.kernel("once", &[]));

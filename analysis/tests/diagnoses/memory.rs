@@ -158,6 +158,22 @@ fn a_destroyed_stream_is_reported_unless_its_handle_came_back() {
 }
 
 #[test]
+fn each_kind_of_handle_is_known_to_be_destroyed() {
+    for (noun, makes, destroys) in [
+        ("event", "cuEventCreate", "cuEventDestroy_v2"),
+        ("graph", "cuGraphCreate", "cuGraphDestroy"),
+        ("array", "cuArrayCreate_v2", "cuArrayDestroy"),
+        ("memory pool", "cuMemPoolCreate", "cuMemPoolDestroy"),
+    ] {
+        let mut script = Script::started();
+        let handle = script.make(makes, 0x7700, &[0]);
+        (0..2).for_each(|_| _ = script.call(destroys, &[handle]));
+        script.fails(Status::CUDA_ERROR_INVALID_HANDLE);
+        says(&finds(&script.end(Ending::Exited(1)), &["destroyed-handle"])[0], &[&format!("uses {noun} 0x7700")]);
+    }
+}
+
+#[test]
 fn a_reset_and_an_unload_take_their_handles_along() {
     let mut script = Script::started();
     let (stream, module, kernel) = (script.stream(), script.load(b"code"), script.kernel("k", &[]));
