@@ -20,6 +20,8 @@ pub mod variable {
     pub const LOCATE: &str = "OFFTRACE_LOCATE";
     pub const NO_DATA: &str = "OFFTRACE_NO_DATA";
     pub const MAX_SIZE: &str = "OFFTRACE_MAX_SIZE";
+    /// Those of the above that the recorder acts on.
+    pub const FOR_RECORDER: [&str; 5] = [OUTPUT, HANG_AFTER, KILL_ON_HANG, NO_DATA, MAX_SIZE];
     /// The abstract socket on which `offtrace record` starts recorders.
     pub const SOCKET: &str = "OFFTRACE_SOCKET";
 

@@ -8,6 +8,10 @@ use calls::notes::{Note, Ticket};
 use calls::order::Clock;
 use calls::shape::Role;
 use calls::{CallId, StackId, Status, Value, View};
+use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 struct Callback {
     function: usize,
@@ -15,6 +19,27 @@ struct Callback {
     ticket: Ticket,
     /// The work that has finished when it runs. `None` in a graph, where it can run any number of times.
     after: Option<Clock>,
+    /// The one that was put into a graph before it.
+    previous: *mut Callback,
+}
+
+/// The latest that was put into a graph. Those are never freed, and this keeps a leak checker from reporting them.
+static IN_GRAPHS: AtomicPtr<Callback> = AtomicPtr::new(std::ptr::null_mut());
+
+impl Callback {
+    /// Puts it into the program's heap. It may hold the only pointer to the data, and a leak checker looks only there.
+    fn store(mut self) -> *mut Callback {
+        let layout = Layout::new::<Callback>();
+        // SAFETY: the block is new, and made for this type.
+        unsafe {
+            let block = NonNull::new(System.alloc(layout)).unwrap_or_else(|| handle_alloc_error(layout)).cast();
+            if self.after.is_none() {
+                self.previous = IN_GRAPHS.swap(block.as_ptr(), Relaxed);
+            }
+            block.write(self);
+            block.as_ptr()
+        }
+    }
 }
 
 /// A call's arguments with the program's function and data replaced by ours.
@@ -50,9 +75,9 @@ pub fn wrap(thread: &mut Thread, view: View, words: &[u64]) -> Option<Wrapped> {
     }
     let (ticket, after) = thread.session.watch.expect_callback(thread.id, view);
     thread.notes.push(Note::Callback(ticket));
+    let previous = std::ptr::null_mut();
     cells[data] =
-        Box::into_raw(Box::new(Callback { function: cells[function] as usize, data: cells[data], ticket, after }))
-            as u64;
+        Callback { function: cells[function] as usize, data: cells[data], ticket, after, previous }.store() as u64;
     cells[function] = ours as u64;
     Some(wrapped)
 }
@@ -76,13 +101,13 @@ impl Wrapped {
 }
 
 unsafe extern "C" fn host_function(callback: *mut Callback) {
-    // SAFETY: `wrap` made the box, and the program gave a function of this type.
+    // SAFETY: `wrap` stored it, and the program gave a function of this type.
     unsafe { run(callback, |function, data| std::mem::transmute::<usize, unsafe extern "C" fn(u64)>(function)(data)) }
 }
 
 unsafe extern "C" fn stream_callback(stream: u64, status: i32, callback: *mut Callback) {
     type Function = unsafe extern "C" fn(u64, i32, u64);
-    // SAFETY: `wrap` made the box, and the program gave a function of this type.
+    // SAFETY: `wrap` stored it, and the program gave a function of this type.
     unsafe { run(callback, |function, data| std::mem::transmute::<usize, Function>(function)(stream, status, data)) }
 }
 
@@ -102,6 +127,9 @@ unsafe fn run(pointer: *mut Callback, call: impl FnOnce(usize, u64)) {
     });
     if callback.after.is_some() {
         // SAFETY: a stream runs it once.
-        drop(unsafe { Box::from_raw(pointer) });
+        unsafe {
+            pointer.drop_in_place();
+            System.dealloc(pointer.cast(), Layout::new::<Callback>());
+        }
     }
 }

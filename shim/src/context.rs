@@ -21,13 +21,12 @@ const RECORDED_VARIABLES: &str = "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER CUDA_LA
 const SYSTEM_LIBRARIES: [&str; 3] = ["/usr/lib", "/usr/lib64", arch::MULTIARCH_LIBRARIES];
 
 pub fn hello() -> Hello {
-    let is_wanted =
-        |name: &str| name.starts_with("OFFTRACE_") || variable::JOB.contains(&name) || variable::RANK.contains(&name);
-    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_vec())));
+    // By name: a copy of any other variable could end up on the stack, and so in an upload.
+    let names = variable::FOR_RECORDER.into_iter().chain(variable::JOB).chain(variable::RANK);
     Hello {
         ticks: arch::ticks(),
         directory: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
-        variables: variables.filter(|(name, _)| is_wanted(name)).collect(),
+        variables: names.filter_map(|name| Some((name.into(), std::env::var_os(name)?.into_vec()))).collect(),
     }
 }
 

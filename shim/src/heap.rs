@@ -11,12 +11,12 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// From this size on a block is a mapping of its own, which goes back to the system when it is freed.
-const LARGE: usize = 1 << 20;
+/// From this size on a block is a mapping of its own, which goes back to the system when it is freed. Pools grow by
+/// this much: they search a list of their parts, and a smaller block is worth using again.
+const LARGE: usize = 32 << 20;
 
 #[global_allocator]
-static HEAP: Heap =
-    Heap([const { Pool { blocks: Mutex::new(Dlmalloc::new()), freed: AtomicPtr::new(null_mut()) } }; _]);
+static HEAP: Heap = Heap([const { Pool::new() }; _]);
 
 /// A block comes from the first pool that is not in use.
 struct Heap([Pool; 16]);
@@ -40,6 +40,13 @@ fn with_header(layout: Layout) -> (Layout, usize) {
 }
 
 impl Pool {
+    const fn new() -> Pool {
+        let mut blocks = Dlmalloc::new();
+        assert!(blocks.set_granularity(LARGE));
+        Pool { blocks: Mutex::new(blocks), freed: AtomicPtr::new(null_mut()) }
+    }
+
+    /// `None` if the pool is in use, or cannot grow.
     fn try_take(&self, layout: Layout) -> Option<*mut u8> {
         let mut blocks = self.blocks.try_lock().ok()?;
         let mut freed = self.freed.swap(null_mut(), Acquire);
@@ -49,7 +56,7 @@ impl Pool {
                 let next = (*freed).next_freed;
                 blocks.c_free(std::mem::replace(&mut freed, next).cast());
             }
-            Some(blocks.malloc(layout.size(), layout.align()))
+            Some(blocks.malloc(layout.size(), layout.align())).filter(|block| !block.is_null())
         }
     }
 }

@@ -40,6 +40,19 @@ fn having_a_malloc_of_its_own() -> Result<()> {
 }
 
 #[test]
+fn being_checked_for_leaks() -> Result<()> {
+    let (gpu, source) = (gpu()?, built::repository().join("tests/programs/pending_function.c"));
+    let built = run(gpu.command("cc").arg(source).args("-fsanitize=leak -o checked -ldl -pthread".split(' ')))?;
+    if !built.status.success() || !run(&mut gpu.command("./checked"))?.status.success() {
+        skipped("LeakSanitizer does not work here");
+        return Ok(());
+    }
+    run(&mut gpu.recording("", "./checked"))?.succeeded()?;
+    assert_eq!(gpu.dump("run.trace --name cuLaunchHostFunc")?.len(), 2);
+    Ok(())
+}
+
+#[test]
 fn calling_the_driver_from_an_exit_handler() -> Result<()> {
     is_unchanged_and_replays("steps work-at-exit work", clean(2))
 }

@@ -83,9 +83,9 @@ fn only_variables_that_bear_on_the_gpu_reach_the_trace() -> Result<()> {
 }
 
 #[test]
-fn no_variable_is_left_in_the_heap_for_the_program_to_upload() -> Result<()> {
+fn no_variable_is_left_in_memory_for_the_program_to_upload() -> Result<()> {
     let mut gpu = gpu()?;
-    (1..40).for_each(|count| gpu.set(&format!("TOKEN_{count}"), SECRET.repeat(count)));
+    (1..80).for_each(|count| gpu.set(&format!("_TOKEN_{count}"), SECRET.repeat(count)));
     gpu.record("", "heap")?.succeeded()?;
     let leaks = leaks(&gpu, "run.trace")?;
     assert!(leaks.contains(&"Upload".into()) && !leaks.contains(&"piece".into()), "{leaks:?}");

@@ -1,5 +1,5 @@
-// Has a malloc of its own, and says how often a preloaded offtrace has called it. Then it uploads its heap, with
-// whatever has been left lying there.
+// Has a malloc of its own, and says how often a preloaded offtrace has called it. Then it uploads its heap and its
+// stack, with whatever has been left lying there.
 #include "kernels.h"
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
@@ -13,9 +13,15 @@ void *calloc(size_t count, size_t size) { return NOTE_CALLER, __libc_calloc(coun
 void *realloc(void *old, size_t size) { return NOTE_CALLER, __libc_realloc(old, size); }
 int posix_memalign(void **block, size_t align, size_t size) { return NOTE_CALLER, !(*block = __libc_memalign(align, size)); }
 
+static __attribute__((noinline)) void upload_stack(u64 to) {
+  char unset[32 << 10], *volatile from = unset;
+  check(cu.MemcpyHtoD(to, from, sizeof unset));
+}
+
 int main(void) {
   char *volatile heap = malloc(1);
   start();
+  upload_stack(zeros(32 << 10));
   Handle mix = kernel(KERNELS, "mix");
   check(LAUNCH(mix, 8, NULL, (u64)pinned(4 << 20), 1));
   check(cu.CtxSynchronize());
