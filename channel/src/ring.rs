@@ -14,7 +14,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 const RING_BYTES: usize = 4 << 20;
 const MAX_PART: usize = RING_BYTES / 4;
 /// The receiver gives room back after this many bytes.
-const RELEASE: usize = 64 << 10;
+const STEP: usize = 64 << 10;
 /// A sender fetches so many bytes ahead, which is room for most records, and so many lines at a time.
 const AHEAD: usize = 1 << 10;
 const FETCH: usize = 4;
@@ -197,13 +197,18 @@ impl Receiver {
         Receiver { board: &slot.board, ring: Cons::new(&slot.ring), joined: Vec::new() }
     }
 
-    /// Takes the records that are in the ring now, and returns their size.
+    /// How many bytes the ring holds.
+    pub fn waiting(&self) -> usize {
+        8 * self.ring.occupied_len()
+    }
+
+    /// Takes the next records, until the ring is empty or `STEP` bytes have been taken. Returns their size.
     /// Returns `None` if the process has overwritten the ring with something else.
-    pub fn drain(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
+    pub fn step(&mut self, mut take: impl FnMut(Header, &[u8])) -> Option<usize> {
         let (front, back) = self.ring.as_slices();
         let mut unread = Unread(front.as_bytes(), back.as_bytes());
-        let (total, mut kept) = (unread.len(), unread.len());
-        while unread.len() > 0 {
+        let total = unread.len();
+        while unread.len() > total.saturating_sub(STEP) {
             let (mut header, Unread(first, second)) = ([0; HEADER], unread.split_off(HEADER)?);
             match first.first_chunk() {
                 Some(whole) => header = *whole,
@@ -221,13 +226,11 @@ impl Receiver {
                     take(header, &std::mem::take(&mut self.joined));
                 }
             }
-            if kept - unread.len() >= RELEASE || unread.len() == 0 {
-                // SAFETY: these bytes were in the ring and are not looked at again. Bytes need no dropping.
-                unsafe { self.ring.advance_read_index((kept - unread.len()) / 8) };
-                kept = unread.len();
-            }
         }
-        Some(total)
+        let taken = total - unread.len();
+        // SAFETY: these bytes were in the ring and are not looked at again. Bytes need no dropping.
+        unsafe { self.ring.advance_read_index(taken / 8) };
+        Some(taken)
     }
 }
 
@@ -282,7 +285,7 @@ mod tests {
                     assert!(header.ticks == next as u64 && got == bytes(next), "record {next} differs");
                     next += 1;
                 };
-                receiver.drain(check).unwrap();
+                receiver.step(check).unwrap();
             }
         });
     }
@@ -304,8 +307,8 @@ mod tests {
             } else {
                 assert!(sender.send(header, words.as_bytes(), &[]));
             }
-            if number % 100 == 99 {
-                receiver.drain(|header, got| {
+            while number % 100 == 99 && receiver.waiting() > 0 {
+                receiver.step(|header, got| {
                     assert!(header.ticks == next && got == vec![next; next as usize % 500].as_bytes());
                     next += 1;
                 });

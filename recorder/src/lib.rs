@@ -19,14 +19,15 @@ pub use settings::{DEFAULT_HANG_AFTER, parse_seconds, parse_size};
 use anyhow::Result;
 use calls::notes::Fact;
 use calls::{CallId, CallIndex};
-use channel::{Payload, Receiver, Shared, Side, handshake};
+use channel::{Kind, Payload, Receiver, Shared, Side, handshake};
 use clock::Clock;
 use format::{Entry, Mark};
 use process::Process;
 use sequence::Sequence;
 use settings::Settings;
 use stalls::Stalls;
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -43,6 +44,9 @@ const SLEEP: Duration = Duration::from_millis(100);
 
 /// After draining this much in one round there is likely more, so the recorder goes straight on.
 const FLOOD: usize = 1 << 20;
+
+/// About so many calls are passed on at a time.
+const BACKLOG: usize = 256;
 
 /// A process that has not shown itself this long after the handshake has died on the way.
 const START_DEADLINE: Duration = Duration::from_secs(30);
@@ -150,33 +154,46 @@ impl Recorder {
         // A call that is not in a ring after this moment reaches the driver after it, too.
         self.clock.advance();
         self.receivers.extend(self.shared.new_receivers(self.receivers.len()));
-        let mut total = 0;
-        for (ring, receiver) in self.receivers.iter_mut().enumerate() {
+        let waiting = self.receivers.iter().map(Receiver::waiting).enumerate().filter(|&(_, left)| left > 0);
+        // The ring that is furthest behind goes next, so calls can be passed on while they are still in the cache.
+        let mut rings: BinaryHeap<_> = waiting.map(|(ring, left)| (Reverse(0), ring, left)).collect();
+        let (mut total, mut backlog) = (0, BACKLOG);
+        while let Some((Reverse(mut reached_ns), ring, left)) = rings.pop() {
+            if self.sequence.backlog() > backlog {
+                self.emit(reached_ns, false);
+                backlog = BACKLOG + 2 * self.sequence.backlog();
+            }
             let take = |header: channel::Header, bytes: &[u8]| {
-                // A piece may have to wait for storage.
-                if header.kind == channel::Kind::Piece {
-                    self.shared.beat();
+                match header.kind {
+                    Kind::Enter => reached_ns = self.clock.ns(header.ticks),
+                    // A piece may have to wait for storage.
+                    Kind::Piece => self.shared.beat(),
+                    _ => {}
                 }
                 self.sequence.take(&self.clock, self.shared.pulses(), ring, header, bytes);
             };
             self.shared.beat();
-            match receiver.drain(take) {
-                Some(drained) => total += drained,
-                None => self.store.fail("the program overwrote the recorder's memory".into()),
-            }
+            let Some(taken @ 1..) = self.receivers[ring].step(take) else {
+                self.store.fail("the program overwrote the recorder's memory".into());
+                continue;
+            };
+            total += taken;
+            rings.extend((taken < left).then(|| (Reverse(reached_ns), ring, left - taken)));
         }
-        self.emit(false);
+        self.emit(u64::MAX, false);
         total
     }
 
+    /// Passes on the calls that started before `reached_ns`, up to which every ring has been drained.
     /// Short paths go on for a while after recording has ended. Their calls are left out: they may rest on unrecorded ones.
-    fn emit(&mut self, flush: bool) {
-        let horizon = self.clock.horizon().min(self.shared.end_ticks().map_or(u64::MAX, |ticks| self.clock.ns(ticks)));
+    fn emit(&mut self, reached_ns: u64, flush: bool) {
+        let end_ns = self.shared.end_ticks().map_or(u64::MAX, |ticks| self.clock.ns(ticks));
+        let horizon = self.clock.horizon().min(reached_ns).min(end_ns);
         self.sequence.emit(horizon, flush, |thread, view, result| self.stalls.observe(thread, view, result));
     }
 
     fn flush(&mut self) {
-        self.emit(true);
+        self.emit(u64::MAX, true);
         self.counted.resize(calls::cuda::COUNT, 0);
         let mut more = Vec::new();
         for (id, known) in self.counted.iter_mut().enumerate() {

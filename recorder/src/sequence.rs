@@ -21,9 +21,11 @@ const LINGER_NS: u64 = 50_000_000;
 const FIRST_BATCH: usize = 16;
 const MAX_BATCH: usize = 32 << 10;
 
-/// A buffer up to this size is used again.
+/// The memory of a call is used again if it holds no more than so many bytes of arguments.
 const MAX_SPARE_BYTES: usize = 256;
 
+/// It is boxed, since it moves several times.
+#[derive(Default)]
 struct Assembled {
     thread: ThreadId,
     start_ns: u64,
@@ -34,7 +36,7 @@ struct Assembled {
 }
 
 pub struct Open {
-    call: Assembled,
+    call: Box<Assembled>,
     /// Set once it has been written as open.
     pub index: Option<CallIndex>,
     /// The process's pulse count when the call was first seen.
@@ -60,9 +62,10 @@ pub struct Sequence {
     /// which may be drained before its first.
     open: Vec<Vec<Open>>,
     /// Calls that are over and have no index yet.
-    returned: Vec<Assembled>,
-    /// Buffers for the arguments of the next calls.
-    spare: Vec<Vec<u8>>,
+    #[allow(clippy::vec_box)]
+    returned: Vec<Box<Assembled>>,
+    #[allow(clippy::vec_box)]
+    spare: Vec<Box<Assembled>>,
     serial: u64,
     next: CallIndex,
     last_start_ns: u64,
@@ -94,14 +97,8 @@ impl Sequence {
     }
 
     pub fn take(&mut self, clock: &Clock, pulse: u64, ring: usize, header: Header, bytes: &[u8]) {
-        let thread = ThreadId(header.thread);
         match header.kind {
-            Kind::Enter => {
-                let mut input = self.spare.pop().unwrap_or_default();
-                bytes.clone_into(&mut input);
-                let body = Body { call: CallId(header.call), stack: StackId(header.stack), input, ..Body::default() };
-                self.enter(ring, thread, clock.ns(header.ticks), pulse, body);
-            }
+            Kind::Enter => self.enter(ring, clock.ns(header.ticks), pulse, header, bytes),
             Kind::Exit => self.exit(ring, clock.ns(header.ticks), header, bytes),
             Kind::Abandon => self.abandon(ring),
             Kind::Postpone => self.postpone(ring, clock.ns(header.ticks)),
@@ -124,7 +121,7 @@ impl Sequence {
             Kind::Module => postcard::from_bytes(bytes).into_iter().for_each(|module| self.symbols.module(module)),
             Kind::Thread => {
                 let name = String::from_utf8_lossy(bytes).into_owned();
-                self.store.entry(Entry::Thread(thread, Thread { os_id: header.result as u32, name }));
+                self.store.entry(Entry::Thread(ThreadId(header.thread), Thread { os_id: header.result as u32, name }));
             }
             Kind::Part => {}
         }
@@ -137,11 +134,14 @@ impl Sequence {
         &mut self.open[ring]
     }
 
-    fn enter(&mut self, ring: usize, thread: ThreadId, start_ns: u64, since_pulse: u64, body: Body) {
-        let body =
-            Body { depth: self.open_on(ring).len() as u8, stack: self.symbols.canonical(ring, body.stack), ..body };
+    fn enter(&mut self, ring: usize, start_ns: u64, since_pulse: u64, header: Header, arguments: &[u8]) {
+        let mut call = self.spare.pop().unwrap_or_default();
         self.serial += 1;
-        let call = Assembled { thread, start_ns, end_ns: None, serial: self.serial, body };
+        (call.thread, call.start_ns, call.end_ns, call.serial) = (ThreadId(header.thread), start_ns, None, self.serial);
+        let (depth, stack) = (self.open_on(ring).len() as u8, self.symbols.canonical(ring, StackId(header.stack)));
+        let input = std::mem::take(&mut call.body.input);
+        call.body = Body { call: CallId(header.call), depth, stack, input, ..Body::default() };
+        arguments.clone_into(&mut call.body.input);
         self.open[ring].push(Open { call, index: None, since_pulse });
     }
 
@@ -192,7 +192,13 @@ impl Sequence {
         let mut input: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         input.resize(call.row().map_or(0, |row| row.args.size), 0);
         let ring = self.open.iter().position(|open| open.last().is_some_and(|open| open.call.thread == thread));
-        self.enter(ring.unwrap_or(self.open.len()), thread, at_ns, 0, Body { call, input, ..Body::default() });
+        let header = Header { thread: thread.0, call: call.0, ..Header::default() };
+        self.enter(ring.unwrap_or(self.open.len()), at_ns, 0, header, &input);
+    }
+
+    /// How many calls are over and wait for an index.
+    pub fn backlog(&self) -> usize {
+        self.returned.len()
     }
 
     /// Gives an index to the calls that started before `horizon`, and shows each to `observe`.
@@ -208,7 +214,7 @@ impl Sequence {
         let key = |call: &Assembled| (call.start_ns, call.serial);
         unwritten.retain(|open| open.call.start_ns < horizon);
         unwritten.sort_by_key(|open| key(&open.call));
-        self.returned.sort_by_key(key);
+        self.returned.sort_by_key(|call| key(call));
         let ready = self.returned.partition_point(|call| call.start_ns < horizon);
 
         let batch_bytes = self.store.batch_bytes();
@@ -237,8 +243,9 @@ impl Sequence {
                 self.batch_limit = MAX_BATCH.min(self.batch_limit * 2);
             }
         }
-        let buffers = self.returned.drain(..ready).map(|call| call.body.input);
-        self.spare.extend(buffers.filter(|buffer| buffer.capacity() <= MAX_SPARE_BYTES));
+        let is_small =
+            |body: &Body| body.input.capacity() <= MAX_SPARE_BYTES && body.output.is_empty() && body.notes.is_empty();
+        self.spare.extend(self.returned.drain(..ready).filter(|call| is_small(&call.body)));
         self.spare.truncate(MAX_BATCH);
         if flush && !self.batch.is_empty() {
             self.store.batch(self.batch.take());

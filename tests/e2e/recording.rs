@@ -115,3 +115,18 @@ fn a_repeated_question_about_a_kernel_is_logged_as_the_first_one_is() -> Result<
     assert!(questions.iter().all(|call| call.body == questions[0].body), "{questions:?}");
     Ok(())
 }
+
+#[test]
+fn rings_that_have_filled_up_are_merged_in_order() -> Result<()> {
+    let gpu = gpu()?;
+    let job = Job::start(&mut gpu.bare("relay")?)?.until("ready")?;
+    let recorder = gpu.recorder()?.stop()?;
+    job.finish()?.succeeded()?;
+    drop(recorder);
+    let count = |call: &format::Call| match call.view().op().work() {
+        Some(calls::op::Work::Kernel(launch)) => launch.words().nth(1),
+        _ => None,
+    };
+    assert!(launches(&gpu)?.iter().map(count).eq((0..10_000).map(Some)));
+    Ok(())
+}
