@@ -54,7 +54,7 @@ impl<'a> Rank<'a> {
         };
         let call = run.failing().map(|call| format!(" (call {})", call.index)).unwrap_or_default();
         let since_start = run.failing().map(Call::last_seen_ns).or(trace.end.map(|(at_ns, _)| at_ns));
-        let started_ns = trace.context.get("started_ns").and_then(|ns| ns.parse().ok()).unwrap_or(0u64);
+        let started_ns = trace.started_ns().unwrap_or(0);
         Rank {
             position,
             recorded: run.recorded.clone(),

@@ -144,7 +144,8 @@ impl Verb {
     pub fn wants_stack(self) -> bool {
         use Verb::*;
         self.is_work()
-            || matches!(self, Init | RetainPrimary | CreateContext | Load | Alloc(_) | Free | Unmap | Unreserve)
+            || self.ends_memory()
+            || matches!(self, Init | RetainPrimary | CreateContext | Load | Alloc(_))
             || matches!(self, WaitContext | WaitStream | WaitEvent | AddNode | SetNode)
     }
 }

@@ -77,8 +77,7 @@ pub fn limits(trace: &Trace) -> Vec<String> {
 
 /// `solver on node12, 2027-01-02 09:15:07 UTC`.
 pub fn origin(trace: &Trace) -> String {
-    let started =
-        trace.context.get("started_ns").and_then(|ns| jiff::Timestamp::from_nanosecond(ns.parse().ok()?).ok());
+    let started = trace.started_ns().and_then(|ns| jiff::Timestamp::from_nanosecond(ns.into()).ok());
     let time = started.map(|time| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string());
     let (program, host) = (activity::program_name(trace), trace.context.get("host").map_or("?", String::as_str));
     format!("{program} on {host}, {}", time.as_deref().unwrap_or("at an unknown time"))

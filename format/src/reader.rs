@@ -155,6 +155,11 @@ impl Trace {
         &self.blocks
     }
 
+    /// When the recording began, by its machine's clock.
+    pub fn started_ns(&self) -> Option<u64> {
+        self.context.get("started_ns")?.parse().ok()
+    }
+
     /// When the program began to exit, if it did.
     pub fn exit_ns(&self) -> Option<u64> {
         self.marks.iter().find_map(|mark| if let Mark::Exiting { at_ns } = mark { Some(*at_ns) } else { None })

@@ -10,14 +10,13 @@ static const char OWN[] = HEADER
     "add.u64 %d2, %d2, %d1; st.global.u64 [%d0], %d2; ret; }\n";
 
 static void rounds(Handle mix, Handle add_last, u64 word) {
-  int (*destroy)(Handle) = symbol("cuStreamDestroy_v2");
   for (u64 round = 0; round < 10; round++) {
     Handle stream = new_stream();
     for (u64 step = 0; step < 50; step++) check(LAUNCH(mix, 1, stream, word, round + step));
     u64 words[500] = {[499] = round};
     check(cu.LaunchKernel(add_last, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&word, words}, NULL));
     check(cu.StreamSynchronize(stream));
-    check(destroy(stream));
+    check(cu.StreamDestroy(stream));
   }
   printf("%lu\n", checksum(word, 1));
 }

@@ -3,7 +3,7 @@
 
 int main(int argc, char **argv) {
   start();
-  int (*free_host)(void *) = symbol("cuMemFreeHost"), (*destroy)(Handle) = symbol("cuStreamDestroy_v2");
+  int (*free_host)(void *) = symbol("cuMemFreeHost");
   int fixed = GIVEN("fixed");
   Handle mix = kernel(KERNELS, "mix"), first = new_stream(), second = new_stream();
   u64 data = zeros(512), *staging = pinned(1024);
@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     if (!fixed) check(cu.MemFree(data));
     check(LAUNCH(mix, 64, first, data, 1));
   } else if (GIVEN("destroyed")) {
-    if (!fixed) check(destroy(first));
+    if (!fixed) check(cu.StreamDestroy(first));
     check(LAUNCH(mix, 64, first, data, 1));
   } else {
     check(cu.MemcpyHtoDAsync(data, staging, 512, first));

@@ -121,11 +121,6 @@ impl Run {
         if self.trace.live { "has not returned yet" } else { "never returned" }
     }
 
-    /// When the recording began, by its machine's clock.
-    pub(crate) fn started_ns(&self) -> Option<u64> {
-        self.trace.context.get("started_ns")?.parse().ok()
-    }
-
     /// Where it ends on the shared axis.
     pub(crate) fn end_ns(&self) -> u64 {
         let stalls = self.trace.marks.iter().filter_map(|mark| match mark {

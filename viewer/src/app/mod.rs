@@ -84,9 +84,9 @@ pub struct App {
 impl App {
     /// Puts the runs on one time axis, by their machines' clocks. There must be at least one.
     pub fn new(mut runs: Vec<Run>, diagnose: Diagnose) -> App {
-        let origin_ns = runs.iter().filter_map(Run::started_ns).min();
+        let origin_ns = runs.iter().filter_map(|run| run.trace.started_ns()).min();
         for run in &mut runs {
-            run.offset_ns = run.started_ns().zip(origin_ns).map_or(0, |(own_ns, origin_ns)| own_ns - origin_ns);
+            run.offset_ns = run.trace.started_ns().zip(origin_ns).map_or(0, |(own_ns, origin_ns)| own_ns - origin_ns);
         }
         let mut app = App {
             following: runs.iter().any(|run| run.trace.live),

@@ -94,7 +94,7 @@ impl Label {
             (Activity::Kernel { .. } | Activity::Graph, _) => Kind::Kernel,
             (Activity::Transfer { .. }, _) => Kind::Transfer,
             (_, Verb::Offload(_)) => Kind::Construct,
-            (_, Verb::Alloc(_) | Verb::Free | Verb::Unmap | Verb::Unreserve) => Kind::Memory,
+            (_, verb) if matches!(verb, Verb::Alloc(_)) || verb.ends_memory() => Kind::Memory,
             (_, Verb::HoldStream | Verb::HoldContext) => Kind::Wait,
             (_, verb) if verb.is_wait() => Kind::Wait,
             _ => Kind::Other,
