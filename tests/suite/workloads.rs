@@ -6,6 +6,9 @@ use offtrace_tests::{Sandbox, alter_upload, check, run};
 use serde_json::json;
 use std::ffi::OsString;
 
+/// The most that the replay of 30 training steps may take.
+const TRAINING_REPLAY_SECONDS: f64 = 1.5;
+
 pub fn checks() -> Vec<Check> {
     let mut checks = vec![Check::new("python train", training).alone()];
     for name in packed_names("python").into_iter().filter(|name| name != "train") {
@@ -75,7 +78,8 @@ fn training(sandbox: &Sandbox) -> Result<String> {
     ensure!(replay_equal(sandbox, "run.trace --placed")?.0 == same, "a placed replay compares other downloads");
     alter_upload(&sandbox.path("run.trace"), &sandbox.path("altered"))?;
     check(&sandbox.replay("altered")?, json!({"outcome": "mismatch", "exit": 1}))?;
+    let speed = if seconds <= TRAINING_REPLAY_SECONDS { "within" } else { "OVER" };
     Ok(format!(
-        "same losses; {same} of {same} downloads equal, steered and placed, in {seconds:.2} s; an altered upload is a mismatch"
+        "same losses; {same} of {same} downloads equal, steered and placed, in {seconds:.2} s ({speed} {TRAINING_REPLAY_SECONDS} s); an altered upload is a mismatch"
     ))
 }
