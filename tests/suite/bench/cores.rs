@@ -6,7 +6,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::path::PathBuf;
 
 /// Confines every thread of every process that we have started, recorders and profilers included, to the same cores.
-/// They start unconfined only because that is quicker.
+/// They start unconfined only because that is quicker. The agent that nsys detaches works in `/`, and is not found.
 pub fn pin_descendants(cores: usize, folders: &[PathBuf]) -> Result<()> {
     let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
     (0..CpuSet::MAX_CPU).rev().filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
