@@ -29,6 +29,9 @@ struct Workload {
     cores: usize,
     teams: usize,
     rounds: usize,
+    /// How many untimed rounds come straight before each timed one. A recorder lags by up to a round of launches, so
+    /// without one, that share of its work would slow the next process and not its own.
+    lead_in: usize,
     /// How many launches a round makes at the least, which its trace must hold.
     launches: usize,
 }
@@ -45,6 +48,7 @@ const LAUNCH: Workload = Workload {
     cores: 4,
     teams: 48,
     rounds: 8,
+    lead_in: 1,
     launches: 30_000,
 };
 const BESIDE_MEMORY: Workload = Workload { peer: None, teams: 2, rounds: 10, ..LAUNCH };
@@ -68,6 +72,7 @@ const WORKLOADS: [Workload; 9] = [
         command: "python/train.py --time",
         teams: 32,
         rounds: 16,
+        lead_in: 0,
         launches: 1000,
         ..LAUNCH
     },
@@ -76,6 +81,7 @@ const WORKLOADS: [Workload; 9] = [
         command: "python/train.py --time --large",
         teams: 3,
         rounds: 6,
+        lead_in: 0,
         launches: 1000,
         ..LAUNCH
     },
@@ -154,7 +160,7 @@ fn play(workload: &Workload, teams: &mut [Vec<Player>]) -> Result<String> {
             if round / count % 2 == 1 {
                 order.reverse();
             }
-            order.into_iter().try_for_each(Player::play)?;
+            order.into_iter().try_for_each(|player| player.play(workload))?;
         }
     }
     let memory = peak_memory(&teams[0][0], &teams[0][1])?;
@@ -250,8 +256,10 @@ impl Player {
         Ok(Player { mode, child, lines, sandbox, times: Vec::new() })
     }
 
-    fn play(&mut self) -> Result<()> {
-        writeln!(self.child.stdin.as_ref().context("the workload has no input")?)?;
+    fn play(&mut self, workload: &Workload) -> Result<()> {
+        let mut input = self.child.stdin.as_ref().context("the workload has no input")?;
+        input.write_all(&b"\n".repeat(workload.lead_in + 1))?;
+        (0..workload.lead_in).try_for_each(|_| self.expect("ns ").map(drop))?;
         let time = self.expect("ns ")?.parse()?;
         self.times.push(time);
         Ok(())
@@ -283,7 +291,7 @@ impl Player {
             launches += usize::from(is_whole && trace.stack(call.body.stack).next().is_some());
         }
         ensure!(
-            launches >= workload.launches * workload.rounds && trace.end.is_some(),
+            launches >= workload.launches * workload.rounds * (workload.lead_in + 1) && trace.end.is_some(),
             "the trace holds only {launches} whole launches"
         );
         let bytes = std::fs::metadata(self.sandbox.path("run.trace"))?.len() - trace.stored_data_bytes();
