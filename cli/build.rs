@@ -7,7 +7,7 @@ use std::process::Command;
 fn main() {
     let (out, target) = (PathBuf::from(var("OUT_DIR").unwrap()), var("TARGET").unwrap());
     // One folder for all profiles, beside theirs: the shim is always optimised, so there is no need to build it twice.
-    let profile = out.ancestors().find(|folder| folder.join("deps").is_dir() || folder.join(".cargo-lock").exists());
+    let profile = out.ancestors().find(|folder| folder.join(".cargo-lock").exists());
     let folder = profile.and_then(|profile| profile.parent()).unwrap_or(&out).join("embedded");
     let status = Command::new(var("CARGO").unwrap())
         .args(["build", "--package", "offtrace-shim", "--profile", "shim", "--target", &target, "--target-dir"])

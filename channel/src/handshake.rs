@@ -80,7 +80,7 @@ pub fn peer(socket: impl AsFd) -> io::Result<u32> {
 }
 
 fn send(socket: &UnixStream, message: &impl Serialize, descriptor: Option<BorrowedFd>) -> io::Result<()> {
-    let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let bytes = postcard::to_vec(message).map_err(io::Error::other)?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if descriptor.is_some() {

@@ -78,7 +78,8 @@ pub fn limits(trace: &Trace) -> Vec<String> {
 /// `solver on node12, 2027-01-02 09:15:07 UTC`.
 pub fn origin(trace: &Trace) -> String {
     let started = trace.started_ns().and_then(|ns| jiff::Timestamp::from_nanosecond(ns.into()).ok());
-    let time = started.map(|time| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string());
+    let time =
+        started.map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string());
     let (program, host) = (activity::program_name(trace), trace.context.get("host").map_or("?", String::as_str));
     format!("{program} on {host}, {}", time.as_deref().unwrap_or("at an unknown time"))
 }

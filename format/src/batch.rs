@@ -56,7 +56,7 @@ pub(crate) struct Columns {
 
 impl Column {
     fn push(&mut self, item: &impl Serialize) {
-        postcard::to_io(item, &mut self.bytes).expect("a Vec takes all that is written");
+        postcard::to_extend(item, &mut self.bytes).expect("a Vec takes all that is written");
         self.len += 1;
     }
 }

@@ -42,7 +42,7 @@ impl Timings {
     pub fn write(&self, trace: &Trace, out: impl Write) -> io::Result<()> {
         let mut encoder = zstd::Encoder::new(out, 1)?;
         encoder.include_checksum(true)?;
-        encoder.write_all(&postcard::to_stdvec(&(identity(trace), self)).map_err(io::Error::other)?)?;
+        encoder.write_all(&postcard::to_vec(&(identity(trace), self)).map_err(io::Error::other)?)?;
         encoder.finish().map(drop)
     }
 

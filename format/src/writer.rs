@@ -202,7 +202,7 @@ impl Writer {
 }
 
 fn encode(index: &Index) -> io::Result<Vec<u8>> {
-    postcard::to_stdvec(index).map_err(io::Error::other)
+    postcard::to_vec(index).map_err(io::Error::other)
 }
 
 fn unwrap_io(error: mcap::McapError) -> io::Error {

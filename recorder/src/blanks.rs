@@ -54,7 +54,7 @@ impl Blanks {
         let input = match view.construct() {
             Some(mut construct) => {
                 self.blank_maps(&mut construct.maps);
-                postcard::to_stdvec(&construct).unwrap_or_default()
+                postcard::to_vec(&construct).unwrap_or_default()
             }
             None if view.library().is_some() => whole.input.clone(),
             None => blanked(view.inputs(), view.input),

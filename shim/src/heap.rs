@@ -102,9 +102,9 @@ unsafe impl GlobalAlloc for Heap {
         unsafe {
             let header = pointer.sub(offset).cast::<Header>();
             let Some(pool) = (*header).pool else { return munmap(header.cast(), whole.size()).unwrap_or_default() };
-            _ = pool.freed.fetch_update(Release, Relaxed, |first| {
+            pool.freed.update(Release, Relaxed, |first| {
                 (*header).next_freed = first;
-                Some(header)
+                header
             });
         }
     }

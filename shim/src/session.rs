@@ -173,7 +173,7 @@ extern "C" fn before_fork() {
 
 extern "C" fn after_fork() {
     // SAFETY: `before_fork` locked it on this thread.
-    unsafe { UNKNOWN.force_unlock() };
+    unsafe { UNKNOWN.force_unlock(Default::default()) };
 }
 
 /// Other threads may have held any of the session's locks, so the child leaves all of it alone.
@@ -231,7 +231,7 @@ extern "C" fn at_load() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn exit(status: c_int) -> ! {
+unsafe extern "C" fn exit(status: c_int) -> ! {
     own().into_iter().for_each(|session| session.shared.exiting(Some(status), arch::ticks()));
     let real = doors::look_up(libc::RTLD_NEXT, c"exit");
     // SAFETY: the C library has this function.

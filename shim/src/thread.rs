@@ -281,6 +281,6 @@ impl Thread {
 
     #[unsafe(link_section = hot!())]
     pub fn send_value(&mut self, kind: Kind, value: &impl serde::Serialize) {
-        self.send(Header { kind, ..Header::default() }, &postcard::to_stdvec(value).unwrap_or_default(), &[]);
+        self.send(Header { kind, ..Header::default() }, &postcard::to_vec(value).unwrap_or_default(), &[]);
     }
 }

@@ -3,7 +3,7 @@
 use crate::files::each_module;
 use crate::thread::Thread;
 use channel::{Kind, Location, Module};
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress};
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::ops::Range;
@@ -42,10 +42,13 @@ pub fn unwind(thread: &mut Thread, mut registers: arch::Registers) -> (Vec<Slot>
     while locations.len() < MAX_FRAMES && slots.len() < MAX_SLOTS {
         let mut reads = Vec::new();
         let mut read = |slot| read_stack(slot, extent).inspect(|&value| reads.push((slot, value)));
-        let Ok(Some(caller)) = modules.unwinder.unwind_frame(address, &mut registers, cache, &mut read) else { break };
+        // Not past a signal handler: the frames that it interrupted may be on another stack, which no slot can vouch for.
+        let next = modules.unwinder.unwind_frame(address, &mut registers, cache, &mut read);
+        let Some(next) = next.ok().flatten().filter(|next| next.is_return_address()) else { break };
+        let caller = next.address();
         let Some(&(slot, _)) = reads.iter().rfind(|&&(_, value)| value == caller) else { break };
         let offset = slot.checked_sub(sp).and_then(|offset| u32::try_from(offset).ok()).filter(|_| slot % 4 == 0);
-        let Some((offset, next)) = offset.zip(FrameAddress::from_return_address(caller)) else { break };
+        let Some(offset) = offset else { break };
         slots.push(Slot(offset, caller as u32));
         // Code outside every file has been compiled at run time, and nothing says how to unwind through it.
         let Some(location) = modules.locate(caller) else { break };

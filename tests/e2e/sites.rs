@@ -58,3 +58,14 @@ fn a_handle_that_comes_back_before_the_unload_has_returned() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_stack_ends_at_a_signal_handler() -> Result<()> {
+    let gpu = recorded("sites signals")?;
+    assert_eq!(right_launches(&gpu)?, 3);
+    let trace = open(&gpu, "run.trace")?;
+    let symbols = trace.stack(launches(&gpu)?[0].body.stack).flat_map(|frame| &frame.symbols);
+    let functions: Vec<&str> = symbols.map(|symbol| symbol.function.as_str()).collect();
+    assert!(functions.contains(&"launch_at_signal") && !functions.contains(&"main"), "{functions:?}");
+    Ok(())
+}

@@ -1,6 +1,8 @@
 // Launches many kernels by many routes. Kernel N is `kN` and has 1 + N % 3 parameters, which count up from a number that
-// tells its launch's kernel and route. The argument picks what varies: kernels, stacks, order, reloads or overlap.
+// tells its launch's kernel and route. The argument picks what varies: kernels, stacks, order, reloads, overlap
+// or signals.
 #include "gpu.h"
+#include <signal.h>
 
 enum { KERNEL_COUNT = 3000, TURNS = 14 };
 
@@ -54,6 +56,7 @@ static void on_thread(void (*work)(void)) {
 }
 
 static void launch_newest(void) { go(newest, 0, 3); }
+static void launch_at_signal(int number) { launch_newest(); }
 static void unload(void) { check(cu.ModuleUnload(module)); }
 
 static void load_next(void) {
@@ -93,6 +96,11 @@ int main(int argc, char **argv) {
     *(void **)dlsym(RTLD_DEFAULT, "after_unload") = load_and_launch_on_thread;
     load(2, 1);
     for (int round = 0; round < 3; round++) launch_newest(), unload();
+  }
+  if (GIVEN("signals")) {
+    load(0, 1);
+    signal(SIGUSR1, launch_at_signal);
+    raise(SIGUSR1);
   }
   return finish();
 }

@@ -26,7 +26,8 @@ fn profile() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let own = std::env::current_exe().expect("the test has a path");
-        let folder = own.ancestors().nth(2).expect("the test is in a target folder");
+        let folder = own.ancestors().find(|folder| folder.join(".cargo-lock").exists());
+        let folder = folder.expect("the test is in a target folder");
         if let Some(cargo) = std::env::var_os("CARGO") {
             let name = folder.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
             let mut build = Command::new(cargo);

@@ -6,7 +6,7 @@ use calls::{Address, KernelId};
 
 fn offload(script: &mut Script, call: calls::CallId, input: &impl serde::Serialize, value: u64) {
     let reply = calls::omp::Reply { value, pointers: Vec::new() };
-    script.offload(call, postcard::to_stdvec(input).unwrap(), postcard::to_stdvec(&reply).unwrap());
+    script.offload(call, postcard::to_vec(input).unwrap(), postcard::to_vec(&reply).unwrap());
 }
 
 const FIELD: u64 = 0x5600_0000_1000;

@@ -201,7 +201,7 @@ impl<'a> Construct<'a> {
     pub fn source(&self) -> Option<Location<'a>> {
         let mut fields = self.location.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';').skip(1);
         let (line, function, file) = (fields.next()?.parse().ok()?, fields.next()?, fields.next()?);
-        Some(Location { file, function, line }).filter(|_| line != 0)
+        (line != 0).then_some(Location { file, function, line })
     }
 
     pub fn has_device(&self) -> bool {

@@ -123,7 +123,9 @@ impl Dispatcher {
             job.after.extend(earlier.unclosed.map(|call| Earlier::Close(Box::new((call, self.moment())))));
         }
         // The driver gave it what a call gave back that had yet to return, so that call had done its waiting.
-        if let Some(got) = Some(&job).filter(|_| !self.returning.is_empty()).and_then(got) {
+        if !self.returning.is_empty()
+            && let Some(got) = got(&job)
+        {
             let is_reused = |given: &Range<u64>| given.start < got.end && got.start < given.end;
             let givers = self.returning.values().filter(|other| other.given_back.as_ref().is_some_and(is_reused));
             job.after.extend(givers.map(|giver| Earlier::Return(giver.sign.clone())));

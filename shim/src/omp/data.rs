@@ -43,7 +43,7 @@ pub fn before(action: Action, construct: &Construct) -> Moves {
             Action::Update => (was_present || live::is_mapped(&range), true),
             _ => (false, was_present),
         };
-        let afterwards = if action == Action::Update { Some(true) } else { Some(false).filter(|_| !is_forced) };
+        let afterwards = if action == Action::Update { Some(true) } else { (!is_forced).then_some(false) };
         moves.uploads.extend((own.has(map::TO) && copies_in).then(|| range.clone()));
         moves.downloads.extend((own.has(map::FROM) && may_copy_out).then_some((range, afterwards)));
     }

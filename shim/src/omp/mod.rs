@@ -138,7 +138,7 @@ unsafe fn intercept(id: CallId, words: &Words) -> u64 {
 fn enter(thread: &mut Thread, id: CallId, stack: StackId, input: &impl serde::Serialize) {
     let mut bytes = std::mem::take(&mut thread.input);
     bytes.clear();
-    let bytes = postcard::to_extend(input, bytes).unwrap_or_default();
+    _ = postcard::to_extend(input, &mut bytes);
     thread.enter(id, arch::ticks(), stack, &bytes);
     thread.input = bytes;
 }
@@ -146,7 +146,7 @@ fn enter(thread: &mut Thread, id: CallId, stack: StackId, input: &impl serde::Se
 fn exit(thread: &mut Thread, end: u64, reply: &Reply) {
     let mut bytes = std::mem::take(&mut thread.output);
     bytes.clear();
-    let bytes = postcard::to_extend(reply, bytes).unwrap_or_default();
+    _ = postcard::to_extend(reply, &mut bytes);
     thread.exit(Status::CUDA_SUCCESS, end, StackId(0), &bytes);
     thread.output = bytes;
 }

@@ -26,7 +26,7 @@ use calls::{Address, Region, Status, ThreadId, View};
 use copies::Copies;
 use driver::Driver;
 use lone::Lone;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pass::Passer;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -36,6 +36,10 @@ use work::Queued;
 
 /// Polls spend at most one part in this many of their time looking for writes.
 const POLL_SHARE: u32 = 10;
+
+/// The lock is handed to a thread that waits for it after so many turns. Another that looks at memory in a loop would
+/// otherwise take it back each time, before the waiting one has woken.
+const TURNS: u64 = 8;
 
 #[derive(Default)]
 pub struct Watch {
@@ -286,6 +290,9 @@ impl Watch {
         if engaged || self.is_engaged() {
             self.capturing.store(capturing, Relaxed);
             self.engaged.store(if engaged { state.version } else { 0 }, Relaxed);
+        }
+        if state.version.is_multiple_of(TURNS) {
+            MutexGuard::unlock_fair(state);
         }
         result
     }

@@ -75,7 +75,7 @@ fn openmp_constructs_lie_above_their_driver_calls_and_name_their_variables() {
         ..Construct::default()
     };
     recording.duration_ns = 22_000;
-    recording.push(calls::omp::id::__tgt_target_kernel, postcard::to_stdvec(&construct).unwrap(), Vec::new());
+    recording.push(calls::omp::id::__tgt_target_kernel, postcard::to_vec(&construct).unwrap(), Vec::new());
     (recording.now_ns, recording.duration_ns, recording.depth) = (1_000, 4_000, 1);
     recording.alloc(0x10_0000, 1 << 20);
     recording.call(id::cuMemcpyHtoDAsync_v2, &[0x10_0400, host.0, 4096, 0x100]);
