@@ -122,7 +122,7 @@ impl Finding {
         calls: impl IntoIterator<Item = &'a Call>,
     ) -> Finding {
         calls.into_iter().fold(self, |finding, call| {
-            let construct = words::construct(call).map(|construct| format!(", for {construct}")).unwrap_or_default();
+            let construct = words::construct(call).map_or_default(|construct| format!(", for {construct}"));
             let head = format!("{} on thread {}{construct}", words::call(call), call.thread);
             finding.naming([call.index]).show(label, [head].into_iter().chain(words::stack(trace, call)))
         })

@@ -38,7 +38,7 @@ impl<'a> Rank<'a> {
         let kernel = run
             .failing()
             .and_then(|call| run.in_flight(call).into_iter().flat_map(|queued| queued.kernels.last()).last());
-        let kernel = kernel.map(|kernel| format!(", after {}", words::launch(trace, kernel))).unwrap_or_default();
+        let kernel = kernel.map_or_default(|kernel| format!(", after {}", words::launch(trace, kernel)));
         let state = match (&run.recorded.failure, trace.end) {
             (Some(Failure::Fault(call, status) | Failure::Error(call, status)), _) => {
                 format!("got {status} from {}", call.row.short_name())
@@ -52,7 +52,7 @@ impl<'a> Rank<'a> {
             (_, Some((_, Ending::Vanished))) => "was killed".into(),
             _ => "was still running".into(),
         };
-        let call = run.failing().map(|call| format!(" (call {})", call.index)).unwrap_or_default();
+        let call = run.failing().map_or_default(|call| format!(" (call {})", call.index));
         let since_start = run.failing().map(Call::last_seen_ns).or(trace.end.map(|(at_ns, _)| at_ns));
         let started_ns = trace.started_ns().unwrap_or(0);
         Rank {

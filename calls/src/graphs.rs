@@ -170,7 +170,7 @@ impl<T: Clone> Graphs<T> {
 
     fn copy(&mut self, from: GraphId, depth: usize) -> GraphId {
         let mut nodes =
-            self.graphs.get(&from).filter(|_| depth < MAX_DEPTH).map(|graph| graph.nodes.clone()).unwrap_or_default();
+            self.graphs.get(&from).filter(|_| depth < MAX_DEPTH).map_or_default(|graph| graph.nodes.clone());
         for child in nodes.iter_mut().flat_map(|node| &mut node.children) {
             *child = self.copy(*child, depth + 1);
         }

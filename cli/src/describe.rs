@@ -12,11 +12,11 @@ pub fn call_at(trace: &Trace, index: CallIndex) -> String {
 
 /// How the recorded run ended, to follow "the program".
 pub fn recorded(trace: &Trace, recorded: &Recorded) -> String {
-    let within = recorded.open.last().map(|open| format!(" in {}", call(open))).unwrap_or_default();
+    let within = recorded.open.last().map_or_default(|open| format!(" in {}", call(open)));
     match (&recorded.failure, trace.end.map(|(_, ending)| ending)) {
         (Some(Failure::Fault(_, status)), _) if let Some(kernel) = trace.context.get("fault.kernel") => {
             let source = trace.context.get("fault.file").zip(trace.context.get("fault.line"));
-            let source = source.map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
+            let source = source.map_or_default(|(file, line)| format!(" at {file}:{line}"));
             format!("hit {status} in {}{source}, by the driver's core dump", text::brief(&text::demangle(kernel)))
         }
         (Some(Failure::Fault(at, status) | Failure::Error(at, status)), _) => format!("got {status} from {}", call(at)),
@@ -37,7 +37,7 @@ pub fn recorded(trace: &Trace, recorded: &Recorded) -> String {
 pub fn fallbacks(trace: &Trace, recorded: &Recorded) -> Option<String> {
     let (first, count) = recorded.fallbacks.as_ref()?;
     let construct = first.view().construct()?;
-    let source = construct.source().map(|source| format!(" ({}:{})", source.file, source.line)).unwrap_or_default();
+    let source = construct.source().map_or_default(|source| format!(" ({}:{})", source.file, source.line));
     let name = trace.kernel_name(construct.region?.kernel);
     Some(format!(
         "{} of target regions fell back to the host, first {name}{source} at call {}",
@@ -102,7 +102,7 @@ pub fn newer_sibling(path: &Path) -> Option<String> {
     };
     let (stem, base, extension) = family(path)?;
     let modified = |path: &Path| std::fs::metadata(path).and_then(|file| file.modified()).ok();
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."));
     let siblings =
         std::fs::read_dir(folder).ok()?.filter_map(|entry| Some(path.with_file_name(entry.ok()?.file_name())));
     let is_sibling = |other: &PathBuf| {

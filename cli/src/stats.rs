@@ -59,7 +59,7 @@ fn table(out: &mut impl Write, title: &str, rows: &[Row]) -> std::io::Result<()>
     }
     writeln!(out, "\n{title}")?;
     let mut line = |[share, total, count, mean, min, max]: [&str; 6], bytes: Option<&str>, name: &str| {
-        let bytes = bytes.map(|bytes| format!(" {bytes:>9}")).unwrap_or_default();
+        let bytes = bytes.map_or_default(|bytes| format!(" {bytes:>9}"));
         writeln!(out, "{share:>8} {total:>9} {count:>10} {mean:>8} {min:>9} {max:>9}{bytes}  {name}")
     };
     line(["Time(%)", "Total", "Count ", "Mean", "Min", "Max"], rows[0].bytes.map(|_| "Bytes"), "Name")?;
@@ -70,7 +70,7 @@ fn table(out: &mut impl Write, title: &str, rows: &[Row]) -> std::io::Result<()>
             if row.timed > 0 { format!("{:.2}%", 100.0 * row.total_ns as f64 / whole.max(1.0)) } else { "-".into() };
         let count = format!("{}{}", row.count, if is_partial(row) { '*' } else { ' ' });
         let total = time(row.mean_ns.map(|_| row.total_ns));
-        let name = words::cut(row.name.strip_prefix("void ").unwrap_or(&row.name), MAX_NAME);
+        let name = words::cut(row.name.trim_prefix("void "), MAX_NAME);
         line(
             [&share, &total, &count, &time(row.mean_ns), &time(row.min_ns), &time(row.max_ns)],
             row.bytes.map(text::size).as_deref(),

@@ -108,7 +108,7 @@ fn exported(trace: &Path) -> HashMap<(i32, String), usize> {
         tracks.extend(packet.track_descriptor.map(|track| track.uuid));
         if let Some(event) = packet.track_event {
             assert!(tracks.contains(&event.track_uuid));
-            let category = event.category_iid.map(|iid| categories[&iid].clone()).unwrap_or_default();
+            let category = event.category_iid.map_or_default(|iid| categories[&iid].clone());
             *counts.entry((event.r#type, category)).or_default() += 1;
         }
     }

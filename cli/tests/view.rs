@@ -15,7 +15,7 @@ impl Terminal {
         let mut command = Command::new("tmux");
         command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket")).args(words);
         let output = command.env("OFFTRACE", OFFTRACE).env("TRACE", TRACE).current_dir(&self.0).output().unwrap();
-        String::from_utf8_lossy(&output.stdout).into_owned()
+        String::from_utf8_lossy_owned(output.stdout)
     }
 
     fn keys(&self, keys: &[&str]) {

@@ -86,7 +86,7 @@ pub fn running(bytes: &[u8]) -> Option<Vec<Running>> {
         let fault = present.filter(|at| at.exception != 0).or(gone);
         running.push(Running {
             kernel: kernel.unwrap_or_default(),
-            params: params.get(&place).map(|bytes| bytes.to_vec()).unwrap_or_default(),
+            params: params.get(&place).map_or_default(|bytes| bytes.to_vec()),
             exception: fault.map(|fault| exception_name(fault.exception).to_owned()),
             source: fault.or(present).and_then(|at| dump.source(at, image)),
         });

@@ -65,7 +65,7 @@ fn is_folder(path: &Path) -> bool {
 /// Fails if no trace could be created under this pattern, so that a long job is not started in vain.
 pub fn check_writable(pattern: &Path) -> Result<()> {
     let folder = if is_folder(pattern) { pattern } else { pattern.parent().unwrap_or(pattern) };
-    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    let folder = if folder.is_empty() { Path::new(".") } else { folder };
     if folder.as_os_str().as_bytes().contains(&b'%') {
         return Ok(());
     }

@@ -192,7 +192,7 @@ pub fn announcement(waiting: &[Waiting], pid: u32, path: Option<PathBuf>, killin
         } else {
             "has been in"
         };
-        let index = wait.index.map(|index| format!(" (call {index})")).unwrap_or_default();
+        let index = wait.index.map_or_default(|index| format!(" (call {index})"));
         let name = row.map_or("an unknown call", |row| row.short_name());
         _ = writeln!(message, "  thread {} {doing} {name}{index} for {}", wait.thread, text::duration(wait.waited_ns));
     }

@@ -124,8 +124,7 @@ impl Namer {
         let file = self.modules.get(&{ location.module })?;
         let loader = file.loader.get_or_init(|| addr2line::Loader::new(&file.path).ok());
         // A return address is one past its call, which may be on the next line or in the next function.
-        let symbols =
-            loader.as_ref().map(|loader| symbols(loader, location.offset.saturating_sub(1))).unwrap_or_default();
+        let symbols = loader.as_ref().map_or_default(|loader| symbols(loader, location.offset.saturating_sub(1)));
         Some(Frame { module: file.name.clone(), offset: location.offset, symbols })
     }
 }

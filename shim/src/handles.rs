@@ -164,7 +164,7 @@ pub fn observe(thread: &mut Thread, driver: &Driver, view: View) {
                     // A kernel's function has the kernel's name and parameters.
                     let mut known = handles.known.lock();
                     let kernel = known.origins.get(&view.arg("kernel").handle()).cloned();
-                    let (module, name) = kernel.map(|kernel| (kernel.module, kernel.name)).unwrap_or_default();
+                    let (module, name) = kernel.map_or_default(|kernel| (kernel.module, kernel.name));
                     known.origins.insert(handle, Origin { kind, module, name });
                 }
                 (Kind::CUfunction, _) => adopt_function(thread, driver, handle),

@@ -89,7 +89,7 @@ fn escape_codes_in_a_kernels_name_never_reach_the_terminal() -> Result<()> {
         .chain([Ok(recording)])
     {
         let ran = ran?;
-        assert!(matches!(ran.code(), Some(0 | 1)), "{ran:?}");
+        std::assert_matches!(ran.code(), Some(0 | 1), "{ran:?}");
         assert!(!(ran.out.clone() + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']), "{ran:?}");
     }
     says(gpu.offtrace("replay run.trace")?.out, "launch 1 of red");

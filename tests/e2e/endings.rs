@@ -45,7 +45,7 @@ fn sigkill_at_200_random_moments_loses_no_call() -> Result<()> {
         std::thread::sleep(Duration::from_micros(moment * 30_902 % 50_000));
         job.kill()?;
         let ending = lost_nothing(&gpu).with_context(|| format!("at moment {moment}"))?;
-        assert!(matches!(ending, Some(Ending::Signalled(libc::SIGKILL) | Ending::Vanished)), "{ending:?}");
+        std::assert_matches!(ending, Some(Ending::Signalled(libc::SIGKILL) | Ending::Vanished));
         ["run.trace", "driver.log"].iter().try_for_each(|name| fs::remove_file(gpu.path(name)))?;
     }
     Ok(())

@@ -56,7 +56,7 @@ pub struct Job {
 fn text(file: &NamedTempFile) -> String {
     let mut bytes = Vec::new();
     _ = file.reopen().and_then(|mut file| file.read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy_owned(bytes)
 }
 
 impl Job {

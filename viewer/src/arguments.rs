@@ -64,10 +64,8 @@ fn flatten(name: &str, value: &Json, out: &mut Vec<Argument>) {
 /// The first things that a construct maps, each under its clause.
 pub fn of_construct(trace: &Trace, construct: &Construct) -> Vec<Argument> {
     let argument = |map: &Map| {
-        let (name, bytes) = (
-            map.variable().map(|name| cut(name, MAX_VALUE) + " ").unwrap_or_default(),
-            map.range().end - map.range().start,
-        );
+        let (name, bytes) =
+            (map.variable().map_or_default(|name| cut(name, MAX_VALUE) + " "), map.range().end - map.range().start);
         let value = match bytes {
             0 if map.has(map::LITERAL) && is_blanked(trace) && map.base.0 == 0 => format!("{name}= {UNKNOWN}"),
             0 if map.has(map::LITERAL) => format!("{name}= {}", map.base),

@@ -196,7 +196,7 @@ impl Run {
     }
 
     fn take_reports(&mut self) -> Change {
-        let reports = self.reading.as_mut().map(|(job, _)| job.take()).unwrap_or_default();
+        let reports = self.reading.as_mut().map_or_default(|(job, _)| job.take());
         let mut change = Change::None;
         for report in reports {
             change = Change::Grew;

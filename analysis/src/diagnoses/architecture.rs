@@ -182,7 +182,7 @@ impl Image {
             failure.filter(|&(_, status)| is_verdict(status) || (cubin.or(ptx).is_none() && !targets.is_empty()));
         let finding = match (failure, cubin, ptx) {
             (Some((call, status)), None, _) => {
-                let unusable = ptx.map(|_| ", and this driver cannot compile that PTX").unwrap_or_default();
+                let unusable = ptx.map_or_default(|_| ", and this driver cannot compile that PTX");
                 let message = format!("{facts}{unusable}, so {} fails with {status}", words::call(call));
                 let kernel = match call.view().op() {
                     Op::GetFunction { name, .. } => Some(text::demangle(&name.text())),

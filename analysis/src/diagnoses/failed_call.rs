@@ -69,7 +69,7 @@ fn error(run: &Run, call: &Call, status: Status, held: Option<&u64>) -> Finding 
 
 fn killed(run: &Run) -> Finding {
     let open = &run.recorded.open;
-    let within = open.last().map(|call| format!(" in {}", words::call(call))).unwrap_or_default();
+    let within = open.last().map_or_default(|call| format!(" in {}", words::call(call)));
     let (message, advice) = match run.trace.end {
         _ if let Some(signal) = died_by_itself(run.trace) => (
             format!("the program died of {}{within}, and no GPU call had failed", words::signal(signal)),

@@ -31,7 +31,7 @@ impl Diagnosis for HostPointer {
         let given = found.as_ref().map(|(queued, pointer, _)| format!("{} is given {pointer}", queued.name(run.trace)));
         let finding = match (run.model.requirements & REQUIRES_UNIFIED_MEMORY != 0, given) {
             (true, given) => {
-                let and = given.as_ref().map(|given| format!(", and {given}")).unwrap_or_default();
+                let and = given.as_ref().map_or_default(|given| format!(", and {given}"));
                 let message = format!("the program has `requires unified_shared_memory`, but {lack}{and}");
                 Finding::observed("unified-memory", Bearing::Cause, message).doubted(given.is_none()).advise(
                     "That needs HMM (NVIDIA's open kernel module, on a Linux that supports it) or ATS (Grace Hopper); \

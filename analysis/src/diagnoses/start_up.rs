@@ -112,9 +112,8 @@ fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
     let (machine, device) = (run.machine(), device(call).unwrap_or(0));
     let defect = machine.defects(device).into_iter().next();
     let waited = text::duration(waited_ns(run, call));
-    let under =
-        construct.and_then(words::construct).map(|construct| format!(", under {construct},")).unwrap_or_default();
-    let sign = defect.as_ref().map(|defect| format!("; {}", defect.what)).unwrap_or_default();
+    let under = construct.and_then(words::construct).map_or_default(|construct| format!(", under {construct},"));
+    let sign = defect.as_ref().map_or_default(|defect| format!("; {}", defect.what));
     let message = format!(
         "{}{under} has not returned after {waited}: the driver hangs as it starts, before any work of the \
          program's{sign}",
@@ -139,7 +138,7 @@ fn hang(run: &Run, call: &Call, construct: Option<&Call>) -> Finding {
 impl StartUp {
     fn error(&self, run: &Run, call: &Call, status: Status) -> Finding {
         let cause = self.cause(run, call, status);
-        let why = cause.as_ref().map(|cause| format!(": {}", cause.what)).unwrap_or_default();
+        let why = cause.as_ref().map_or_default(|cause| format!(": {}", cause.what));
         let advice = cause.map_or(
             "Run `offtrace doctor` in the same job and environment, and `offtrace diff` against a run that works.",
             |cause| cause.advice,

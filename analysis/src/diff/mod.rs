@@ -66,7 +66,7 @@ type Found = Option<(Call, Vec<Line>)>;
 pub fn diff(good: &Trace, bad: &Trace) -> Result<Difference, Error> {
     let keys: BTreeSet<&String> = good.context.keys().chain(bad.context.keys()).collect();
     let environment = keys.into_iter().filter(|key| !INCIDENTAL.contains(&key.as_str())).map(|key| Change {
-        what: key.strip_prefix("env.").unwrap_or(key).into(),
+        what: key.trim_prefix("env.").into(),
         good: good.context.get(key).cloned(),
         bad: bad.context.get(key).cloned(),
     });
@@ -152,7 +152,7 @@ fn side(trace: &Trace, found: &Found) -> Side {
     let Some((call, _)) = found.clone() else {
         return Side { call: None, summary: "makes no more calls on that thread".into() };
     };
-    let kernel = kernel_of(&call).map(|kernel| format!(" of {}", words::kernel(trace, kernel))).unwrap_or_default();
+    let kernel = kernel_of(&call).map_or_default(|kernel| format!(" of {}", words::kernel(trace, kernel)));
     let result = match call.body.result {
         None => ", which never returns".into(),
         Some(status) if status.is_ok() => String::new(),

@@ -199,7 +199,7 @@ impl Library<'_> {
 impl<'a> Construct<'a> {
     /// `None` if it was compiled without `-g` or `-gline-tables-only`.
     pub fn source(&self) -> Option<Location<'a>> {
-        let mut fields = self.location.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';').skip(1);
+        let mut fields = self.location.strip_circumfix(';', ";;")?.rsplitn(4, ';').skip(1);
         let (line, function, file) = (fields.next()?.parse().ok()?, fields.next()?, fields.next()?);
         (line != 0).then_some(Location { file, function, line })
     }

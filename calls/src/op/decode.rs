@@ -201,7 +201,7 @@ fn batch_side(copy: Value, name: &str) -> Option<Side> {
 impl<'a> Launch<'a> {
     /// `holder` has the parameters, and `config` the grid.
     fn new(holder: Value<'a>, params: Value<'a>, config: Value<'a>) -> Launch<'a> {
-        let (kernel, params) = Params::of(params, holder).map(|own| (own.kernel, own.bytes)).unwrap_or_default();
+        let (kernel, params) = Params::of(params, holder).map_or_default(|own| (own.kernel, own.bytes));
         Launch { kernel, params, config }
     }
 }

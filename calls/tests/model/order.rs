@@ -178,7 +178,7 @@ fn a_stream_that_reuses_a_handle_is_another_stream() {
 fn a_capture_spreads_through_events_and_ends_for_all_its_streams() {
     let ([origin, forked], mut program) = (NON_BLOCKING, Program::new());
     let capture = program.call(id::cuStreamBeginCapture_v2, &[origin, 0]);
-    assert!(matches!((capture, program.fill(forked)), (Placement::Captured(_), Placement::Queued(_))));
+    std::assert_matches!((capture, program.fill(forked)), (Placement::Captured(_), Placement::Queued(_)));
     program.call(id::cuEventRecord, &[0xe0, origin]);
     program.call(id::cuStreamWaitEvent, &[forked, 0xe0, 0]);
     assert_eq!([program.fill(origin), program.fill(forked)], [capture; 2]);

@@ -56,7 +56,7 @@ pub fn examine(deadline: Duration) -> Result<Examination> {
     let (path, driver) = (folder.path().join("probe.trace"), trouble(&bare, deadline));
     let recorded = if driver.is_none() { record(&path, "all", deadline)? } else { record(&path, "start", GLANCE)? };
     let trace = Trace::open(&path);
-    exam.context = trace.as_ref().map(|trace| trace.context.clone()).unwrap_or_default();
+    exam.context = trace.as_ref().map_or_default(|trace| trace.context.clone());
     if let Some(Trouble(message, advice)) = driver {
         exam.add("driver", Grade::Failed, message, advice);
         exam.check_set_up();

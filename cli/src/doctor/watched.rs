@@ -47,5 +47,5 @@ pub fn run(arguments: &[&OsStr], deadline: Duration) -> Result<Watched> {
     }
     let mut text = Vec::new();
     errors.rewind().and_then(|()| errors.read_to_end(&mut text))?;
-    Ok(Watched { lines, errors: String::from_utf8_lossy(&text).into_owned(), status })
+    Ok(Watched { lines, errors: String::from_utf8_lossy_owned(text), status })
 }

@@ -79,10 +79,8 @@ fn dimensions(size: [u64; 3]) -> String {
 fn argument(trace: &Trace, culprit: &Culprit, position: usize, bytes: &[u8]) -> Vec<String> {
     let mut pointers = culprit.pointers.iter().filter(|(own, ..)| *own == position).take(MAX_ARGUMENTS).map(
         |(_, pointer, allocation)| {
-            let freed = allocation
-                .freed_by
-                .map(|call| format!(", FREED by {}", describe::call_at(trace, call)))
-                .unwrap_or_default();
+            let freed =
+                allocation.freed_by.map_or_default(|call| format!(", FREED by {}", describe::call_at(trace, call)));
             let (offset, size) = (pointer.0 - allocation.range.start, text::size(allocation.bytes()));
             format!("{pointer}: byte {offset} of {size} from {}{freed}", describe::call_at(trace, allocation.made_by))
         },

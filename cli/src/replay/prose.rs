@@ -94,7 +94,7 @@ fn evidence(page: &mut Page, trace: &Trace, report: &Report) {
         let kinds =
             report.outcomes.iter().map(|(outcome, runs)| format!("{runs} {outcome}")).collect::<Vec<_>>().join(", ");
         let chaos = if report.is_perturbed { " with chaos" } else { "" };
-        let seed = report.seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
+        let seed = report.seed.map_or_default(|seed| format!("; seed {seed}"));
         let kinds = if report.outcomes.len() > 1 { format!(" ({kinds})") } else { String::new() };
         page.field(
             "replay",

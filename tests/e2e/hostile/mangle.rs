@@ -85,7 +85,7 @@ impl Dice {
     fn damage_text(&mut self, text: &mut String) {
         let mut bytes = std::mem::take(text).into_bytes();
         self.damage(&mut bytes);
-        *text = String::from_utf8_lossy(&bytes).into_owned();
+        *text = String::from_utf8_lossy_owned(bytes);
     }
 
     /// Changes about one call in six.

@@ -77,7 +77,7 @@ fn measure(trace: &str, sizes: &[Sandbox], once: impl Fn(&Sandbox) -> Result<Vec
         let medians: Vec<Row> = (0..sizes.len()).map(median).collect();
         print!("{trace:<12} {name:<18}");
         for (_, time, bytes) in &medians {
-            print!(" {:>10} {:>9}", text::duration(time.as_nanos() as u64), bytes.map(text::size).unwrap_or_default());
+            print!(" {:>10} {:>9}", text::duration(time.as_nanos() as u64), bytes.map_or_default(text::size));
         }
         let ratio = medians.get(1).map(|many| format!(" {:>6.1}", many.1.div_duration_f64(medians[0].1)));
         println!("{}", ratio.unwrap_or_default());

@@ -225,7 +225,7 @@ impl App {
     }
 
     pub(crate) fn cited(&self) -> Vec<Spot> {
-        self.diagnosed().map(Diagnosis::cited).unwrap_or_default()
+        self.diagnosed().map_or_default(Diagnosis::cited)
     }
 
     /// The run of the selected call.

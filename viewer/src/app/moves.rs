@@ -168,7 +168,7 @@ impl App {
     pub(super) fn go_to_time(&mut self, run: usize, at_ns: u64) {
         let (index, own_ns) = (self.runs[run].index(), at_ns.saturating_sub(self.runs[run].offset_ns));
         let slot = Slot(index.count_before(own_ns.saturating_add(1)).saturating_sub(1));
-        let call = index.last().map(|_| index.call_index(slot)).unwrap_or_default();
+        let call = index.last().map_or_default(|_| index.call_index(slot));
         self.on_stream = false;
         self.jump(Spot { run, call });
     }

@@ -46,7 +46,7 @@ pub fn title(app: &App) -> String {
         let start_ns = app.run().on_axis(app.index().span(slot)).start;
         format!(" · t{} · {} s", app.index().label(slot).thread, axis::seconds(start_ns, 1000))
     };
-    let place = app.index().slot(app.selected.call).map(place).unwrap_or_default();
+    let place = app.index().slot(app.selected.call).map_or_default(place);
     app.slot().map_or("Call".into(), |_| format!("Call {}{place}", app.selected.call))
 }
 
@@ -126,7 +126,7 @@ impl Detail<'_> {
     fn construct(&mut self, call: &Call) {
         let Some(construct) = call.view().construct() else { return };
         let name = self.slot.map_or("", |slot| self.app.index().label(slot).work_name());
-        let function = construct.source().map(|source| format!(" in {}", source.function)).unwrap_or_default();
+        let function = construct.source().map_or_default(|source| format!(" in {}", source.function));
         self.field("construct", [span(name, theme::of(Kind::Construct).bold()), span(function, theme::FAINT)], None);
         construct.source().into_iter().for_each(|at| _ = self.source_line(at.file, at.line));
         if call.view().fell_back() {

@@ -46,7 +46,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) {
             }
             () => span(" ", theme::PLAIN),
         };
-        let key = cited.iter().position(|&own| own == spot).map(|key| format!("[{}]", key + 1)).unwrap_or_default();
+        let key = cited.iter().position(|&own| own == spot).map_or_default(|key| format!("[{}]", key + 1));
         let key =
             span(format!("{key:0$}", if cited.is_empty() { 0 } else { 3 + usize::from(area.width >= 44) }), theme::KEY);
         let mut pieces = vec![mark, key, span(format!("{:>digits$} ", spot.call), theme::FAINT)];
@@ -76,7 +76,7 @@ fn titles(app: &App) -> (String, String) {
         (Some(history), _) => {
             let (of, searching) = (&history.of, if history.is_searching() { ", searching…" } else { "" });
             let until = history.until.filter(|_| history.until != index.last());
-            let until = until.map(|slot| format!(" up to call {}", index.call_index(slot))).unwrap_or_default();
+            let until = until.map_or_default(|slot| format!(" up to call {}", index.call_index(slot)));
             let size = text::size(of.range.end - of.range.start);
             let about = format!(
                 "{size} {}, {}{until}{searching}",

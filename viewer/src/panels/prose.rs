@@ -126,7 +126,7 @@ impl Prose {
         let hidden = lines.len().saturating_sub(body.height.into());
         app.scroll = app.scroll.min(hidden);
         let below = Some(hidden - app.scroll).filter(|&below| below > 0);
-        heading(buffer, area, title, "", &below.map(|below| format!("{more}: {below} more")).unwrap_or_default());
+        heading(buffer, area, title, "", &below.map_or_default(|below| format!("{more}: {below} more")));
         app.screen.targets.push((area, Target::Text));
         for (row, (line, target)) in body.rows().zip(lines.into_iter().skip(app.scroll)) {
             let covered = put(buffer, row, line);

@@ -39,7 +39,7 @@ impl Heights {
 /// Takes the rows that it needs from the top of the area, and returns how many.
 pub fn draw(app: &mut App, buffer: &mut Buffer, mut area: Rect) -> u16 {
     let (top, all) = (area.y, app.lanes().count());
-    let mut awaited = app.slot().map(|slot| app.index().awaited(slot)).unwrap_or_default();
+    let mut awaited = app.slot().map_or_default(|slot| app.index().awaited(slot));
     let heights = Heights::share(area.height - 2, all, app.index().memory.peak_bytes > 0);
     let lanes = without_idle(app, &awaited, all - heights.lanes_shown);
     let current = app.track().map(|track| (app.selected.run, track));

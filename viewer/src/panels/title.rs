@@ -27,7 +27,7 @@ pub fn draw(app: &App, buffer: &mut Buffer, area: Rect) {
     let rest = put_right(buffer, area, state.into_iter().collect());
     let place =
         if app.runs.len() > 1 { format!(" ({} of {})", app.selected.run + 1, app.runs.len()) } else { String::new() };
-    let host = trace.context.get("host").map(|host| format!(" on {host}")).unwrap_or_default();
+    let host = trace.context.get("host").map_or_default(|host| format!(" on {host}"));
     let facts = [
         // A diagnosis of several traces knows it by this.
         (app.runs.len() > 1).then(|| words::process(trace)).filter(|process| *process != run.name()),

@@ -44,7 +44,7 @@ pub fn write(trace: &Trace, timings: Option<&Timings>, out: &mut dyn Write) -> R
     let (model, activities, calls) = Default::default();
     let mut exporter = Exporter { trace, timings, out: Stream::new(out), model, bytes_in_use: 0, activities, calls };
     exporter.out.track(PROCESS, || {
-        let rank = trace.context.get("rank").map(|rank| format!(", rank {rank}")).unwrap_or_default();
+        let rank = trace.context.get("rank").map_or_default(|rank| format!(", rank {rank}"));
         let name = format!("{}{rank}", activity::program_name(trace));
         TrackDescriptor { name, child_ordering: schema::EXPLICIT_ORDER, ..TrackDescriptor::default() }
     })?;
