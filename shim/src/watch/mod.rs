@@ -37,9 +37,9 @@ use work::Queued;
 /// Polls spend at most one part in this many of their time looking for writes.
 const POLL_SHARE: u32 = 10;
 
-/// The lock is handed to a thread that waits for it after so many turns. Another that looks at memory in a loop would
-/// otherwise take it back each time, before the waiting one has woken.
-const TURNS: u64 = 8;
+/// After a turn of this many ticks, which is some tens of microseconds, the lock goes to a thread that waits for it.
+/// One that looks at memory in a loop would otherwise take it back each time, before the other has woken.
+const LONG_TURN: u64 = 50_000;
 
 #[derive(Default)]
 pub struct Watch {
@@ -276,7 +276,7 @@ impl Watch {
     }
 
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.lock();
+        let (mut state, start) = (self.state.lock(), arch::ticks());
         state.version += 1;
         if state.lone.is_some() {
             state.admit_lone();
@@ -291,7 +291,7 @@ impl Watch {
             self.capturing.store(capturing, Relaxed);
             self.engaged.store(if engaged { state.version } else { 0 }, Relaxed);
         }
-        if state.version.is_multiple_of(TURNS) {
+        if arch::ticks().wrapping_sub(start) > LONG_TURN {
             MutexGuard::unlock_fair(state);
         }
         result
