@@ -29,8 +29,8 @@ struct Workload {
     cores: usize,
     teams: usize,
     rounds: usize,
-    /// How many untimed rounds come straight before each timed one. A recorder lags by up to a round of launches, so
-    /// without one, that share of its work would slow the next process and not its own.
+    /// How many untimed rounds come straight before each timed one. A recorder lags by up to 100 ms, and without
+    /// them that much of its work would slow the next process and not its own. The median of seven steps needs none.
     lead_in: usize,
     /// How many launches a round makes at the least, which its trace must hold.
     launches: usize,
@@ -91,6 +91,7 @@ const WORKLOADS: [Workload; 9] = [
         peer: Some(Mode::Log),
         teams: 3,
         rounds: 20,
+        lead_in: 8,
         launches: 10_000,
         ..LAUNCH
     },
