@@ -13,6 +13,8 @@ pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64 as Regis
 
 pub use sieve::{Mesh, Sieve};
 
+pub type UnwindRules = framehop::SharedCache<framehop::x86_64::ArchX86_64>;
+
 /// Where the driver's address reservations go. Linux puts nothing here by itself.
 pub const ARENA: Range<u64> = 0x2000_0000_0000..0x4000_0000_0000;
 

@@ -66,7 +66,7 @@ pub fn start(initialises: bool) -> Option<&'static Session> {
             STARTING => std::thread::sleep(std::time::Duration::from_micros(200)),
             state if STATE.compare_exchange(state, STARTING, AcqRel, Acquire).is_ok() => {
                 match std::panic::catch_unwind(connect) {
-                    Ok(Ok(session)) => SESSION.store(Box::into_raw(Box::new(session)), Release),
+                    Ok(Ok(session)) => SESSION.store(Box::into_raw(session), Release),
                     Ok(Err(error)) => say(&format!("not recording: {error}")),
                     Err(_) => say("not recording: an internal error"),
                 }
@@ -77,7 +77,9 @@ pub fn start(initialises: bool) -> Option<&'static Session> {
     }
 }
 
-fn connect() -> std::io::Result<Session> {
+/// Apart from [`start`], which every new thread calls, since its frame is large.
+#[inline(never)]
+fn connect() -> std::io::Result<Box<Session>> {
     let hello = context::hello();
     let greet = |socket| channel::handshake::connect(&socket, &calls::fingerprint().to_string(), &hello);
     // `record` may belong to another user or another build, or be on its way out.
@@ -90,7 +92,7 @@ fn connect() -> std::io::Result<Session> {
     }
     // SAFETY: the handler lives as long as the process, since a preloaded library is never unloaded.
     unsafe { on_exit(exiting, std::ptr::null_mut()) };
-    Ok(Session {
+    Ok(Box::new(Session {
         shared,
         plans: Plan::all(),
         handles: Handles::default(),
@@ -103,7 +105,7 @@ fn connect() -> std::io::Result<Session> {
         driver_described: AtomicBool::new(false),
         devices_described: AtomicBool::new(false),
         pid: std::process::id(),
-    })
+    }))
 }
 
 /// Stands for the process as long as that lives, and prints what the recorder has to say.

@@ -32,11 +32,11 @@ pub struct Thread {
     /// When it last looked at the watch's state. A call that has done so does not start or end any earlier.
     pub looked_at: u64,
     /// Hashes of recent queries with their answers.
-    pub answers: [[u64; 2]; 1 << ANSWER_BITS],
+    pub answers: Box<[[u64; 2]; 1 << ANSWER_BITS]>,
     /// How many driver calls the thread has logged, besides polls, cheap queries and the usual launches. Every copy counts.
     pub driver_calls: u64,
     pub familiar: Familiar,
-    pub unwinding: Option<Box<Unwinding>>,
+    pub unwinding: Unwinding,
     /// The image of the current call, if the driver is too old to tell a kernel's parameters.
     pub image: Option<Vec<u8>>,
     /// Spare buffers for a call's arguments and outputs.
@@ -125,7 +125,7 @@ fn create(initialises: bool) -> Option<NonNull<Thread>> {
     // The board may have been another thread's, whose answers are not this one's.
     sender.board.tallies[..calls::cuda::COUNT].iter().for_each(|tally| tally.latest.store(NO_ANSWER, Relaxed));
     let (pass, familiar, unwinding, notes, looked_at, driver_calls, image, input, output) = Default::default();
-    let answers = [[0; 2]; 1 << ANSWER_BITS];
+    let answers = Box::new([[0; 2]; _]);
     let mut thread = Box::new(Thread {
         sender,
         session,

@@ -7,22 +7,33 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress};
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::Arc;
 
 const MAX_FRAMES: usize = 32;
 /// With room for the shim's own frames.
 pub const MAX_SLOTS: usize = 40;
 
+/// Reading the tables can take 20 KiB of stack. A thread with less than this left is not unwound.
+const ROOM: u64 = 24 << 10;
+
 /// Where a return address lies above the stack pointer, and its low half.
 #[derive(Clone, Copy)]
 pub struct Slot(pub u32, pub u32);
 
-/// The unwinder's cache, and the extent of the thread's own stack.
-pub type Unwinding = (arch::UnwindCache, Range<u64>);
+/// What a thread needs for unwinding, from the first time on.
+#[derive(Default)]
+pub struct Unwinding {
+    cache: Option<arch::UnwindCache>,
+    /// Of the thread's own stack.
+    extent: Option<Range<u64>>,
+}
 
 /// The files that are loaded.
 #[derive(Default)]
 pub struct Modules {
     unwinder: arch::Unwinder<&'static [u8]>,
+    /// What all threads have worked out from the tables. It is too large for each to have its own.
+    rules: Arc<arch::UnwindRules>,
     /// Each file's extent, load bias and id, by address.
     loaded: Vec<(Range<u64>, u64, u32)>,
     ids: FxHashMap<Vec<u8>, u32>,
@@ -33,15 +44,19 @@ pub struct Modules {
 /// The slots of all frames and the locations of the program's, innermost first.
 #[inline(never)]
 pub fn unwind(thread: &mut Thread, mut registers: arch::Registers) -> (Vec<Slot>, Vec<Location>) {
+    let (extent, sp) = (thread.unwinding.extent.get_or_insert_with(own_stack).clone(), registers.sp());
+    if extent.contains(&sp) && sp - extent.start < ROOM {
+        return Default::default();
+    }
     refresh_modules(thread);
-    let (modules, sp) = (thread.session.modules.read(), registers.sp());
-    let (cache, extent) = &mut **thread.unwinding.get_or_insert_with(|| Box::new((Default::default(), own_stack())));
+    let modules = thread.session.modules.read();
+    let cache = thread.unwinding.cache.get_or_insert_with(|| arch::UnwindCache::with_shared(modules.rules.clone()));
     let own_module = modules.locate(unwind as *const () as u64).map(|location| location.module);
     let (mut slots, mut locations) = (Vec::new(), Vec::new());
     let mut address = FrameAddress::from_instruction_pointer(registers.ip());
     while locations.len() < MAX_FRAMES && slots.len() < MAX_SLOTS {
         let mut reads = Vec::new();
-        let mut read = |slot| read_stack(slot, extent).inspect(|&value| reads.push((slot, value)));
+        let mut read = |slot| read_stack(slot, &extent).inspect(|&value| reads.push((slot, value)));
         // Not past a signal handler: the frames that it interrupted may be on another stack, which no slot can vouch for.
         let next = modules.unwinder.unwind_frame(address, &mut registers, cache, &mut read);
         let Some(next) = next.ok().flatten().filter(|next| next.is_return_address()) else { break };

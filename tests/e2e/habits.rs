@@ -34,6 +34,11 @@ fn a_thousand_short_threads() -> Result<()> {
 }
 
 #[test]
+fn threads_with_the_smallest_stacks() -> Result<()> {
+    (16..=40).step_by(4).try_for_each(|kib| is_unchanged_and_replays(&format!("threads 4 2 {kib}"), clean(4)))
+}
+
+#[test]
 fn having_a_malloc_of_its_own() -> Result<()> {
     says(gpu()?.untraced("heap")?.out, "some calls of malloc, 0 by offtrace");
     is_unchanged_and_replays("heap", all_equal())
